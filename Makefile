@@ -1,0 +1,36 @@
+# `make help` lists the targets.
+
+# One set of flags for building, vetting, linting and testing, so that all share one build cache.
+export CGO_ENABLED := 0
+export GOFLAGS := -buildvcs=false -trimpath -tags=grpcnotrace
+
+MODULES := $(shell sed -n 's|^\t\./||p' go.work)
+MAINS := $(wildcard $(addsuffix /cmd/kermo*,$(MODULES)))
+PROGRAMS := $(addprefix bin/,$(notdir $(MAINS)))
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+
+.DEFAULT_GOAL := build
+.DELETE_ON_ERROR:
+.PHONY: help build programs packages clean FORCE
+
+include build/outside.mk
+include build/cluster.mk
+include build/checks.mk
+
+help: ## list the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | sort | expand -t 14
+
+build: programs outside images ## build every program and image into bin/
+
+programs: $(PROGRAMS) ## build Kermo's own programs
+
+# Go knows better than make whether a program is stale.
+$(PROGRAMS): bin/%: FORCE
+	@echo "building $*"
+	@go build -ldflags='-s -w' -o $@ ./$(filter %/$*,$(MAINS))
+
+packages: ## install the system packages that are missing
+	@build/install-packages
+
+clean: ## remove what was built
+	rm -rf bin dist .cache

@@ -1,0 +1,4 @@
+# Images, and the local cluster.
+
+.PHONY: images
+images:
