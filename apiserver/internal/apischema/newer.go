@@ -49,15 +49,21 @@ func dropNewer(s *Shape, v reflect.Value) (paths []string) {
 			}
 		}
 	case Map:
-		for key, stored := range v.Seq2() {
-			value := reflect.New(stored.Type()).Elem()
-			value.Set(stored)
-			for _, below := range dropNewer(s.Elem, value) {
-				v.SetMapIndex(key, value)
-				paths = append(paths, "."+key.String()+below)
-			}
-		}
+		return dropNewerInMap(s.Elem, v)
 	default:
+	}
+	return paths
+}
+
+// dropNewerInMap works on copies, since a map's values cannot be changed in place.
+func dropNewerInMap(elem *Shape, v reflect.Value) (paths []string) {
+	for entry := v.MapRange(); entry.Next(); {
+		value := reflect.New(v.Type().Elem()).Elem()
+		value.SetIterValue(entry)
+		for _, below := range dropNewer(elem, value) {
+			v.SetMapIndex(entry.Key(), value)
+			paths = append(paths, "."+entry.Key().String()+below)
+		}
 	}
 	return paths
 }
