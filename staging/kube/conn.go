@@ -1,0 +1,203 @@
+package kube
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/connrotation"
+	"k8s.io/client-go/util/flowcontrol"
+
+	"kermo.dev/staging/version"
+)
+
+const (
+	requestTimeout = time.Minute     // for calls whose context has no deadline
+	pingAfter      = 5 * time.Second // of silence; as long again without an answer closes the connection
+	maxRetries     = 10              // of a request that the server asks to have repeated
+	maxWarnings    = 256
+)
+
+// Requests counts the calls of every Conn. serve.NewRegistry includes it.
+var Requests = prometheus.NewCounterVec(prometheus.CounterOpts{
+	Name: "rest_client_requests_total",
+	Help: "Requests sent to the API, by status code, method and host.",
+}, []string{"code", "method", "host"})
+
+// A Conn is one identity's connection to the API. It is safe for concurrent use.
+type Conn struct {
+	base       string
+	transport  http.RoundTripper
+	dialer     *connrotation.Dialer
+	limiter    flowcontrol.RateLimiter // nil for no limit
+	certOnDisk bool
+
+	mu     sync.Mutex
+	warned map[string]bool
+}
+
+// NewConn prepares a connection; it sends nothing yet. Requests are rate-limited only if config.QPS
+// is positive. Token and client certificate files are read again when they change.
+func NewConn(config *rest.Config) (*Conn, error) {
+	config = rest.CopyConfig(config)
+	if config.UserAgent == "" {
+		config.UserAgent = fmt.Sprintf("%s/%s (%s/%s)", filepath.Base(os.Args[0]), version.Full, runtime.GOOS, runtime.GOARCH)
+	}
+	server, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("the API server's address: %w", err)
+	}
+	tlsConfig, err := rest.TLSConfigFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("the certificates for %s: %w", server, err)
+	}
+	if config.Dial == nil {
+		config.Dial = (&net.Dialer{Timeout: pingAfter}).DialContext
+	}
+	if config.Proxy == nil {
+		config.Proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
+	}
+	c := &Conn{
+		base:       strings.TrimSuffix(server.String(), "/"),
+		dialer:     connrotation.NewDialer(config.Dial),
+		certOnDisk: config.CertFile != "",
+		warned:     map[string]bool{},
+	}
+	if config.QPS > 0 {
+		c.limiter = flowcontrol.NewTokenBucketRateLimiter(config.QPS, max(config.Burst, 1))
+	}
+	c.transport, err = rest.HTTPWrappersForConfig(config, &http.Transport{
+		Proxy: config.Proxy, DialContext: c.dialer.DialContext,
+		TLSClientConfig: tlsConfig, TLSHandshakeTimeout: 10 * time.Second,
+		MaxIdleConnsPerHost: 64, IdleConnTimeout: 90 * time.Second, DisableCompression: true,
+		ForceAttemptHTTP2: true, HTTP2: &http.HTTP2Config{SendPingTimeout: pingAfter, PingTimeout: pingAfter},
+	})
+	return c, err
+}
+
+// Reconnect closes all connections, so that the next request presents a renewed client certificate.
+func (c *Conn) Reconnect() { c.dialer.CloseAll() }
+
+// GetRaw returns the JSON or text at a path such as /apis or /version.
+func (c *Conn) GetRaw(ctx context.Context, path string) ([]byte, error) {
+	ctx, cancel := withDeadline(ctx)
+	defer cancel()
+	resp, err := c.Do(ctx, Request{Method: http.MethodGet, Path: path, Accept: "application/json, */*"})
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	return io.ReadAll(resp.Body)
+}
+
+// A Request is a call that Client has no method for.
+type Request struct {
+	Method, Path        string // the path is escaped, and may end in a query
+	Accept, ContentType string
+	Body                []byte
+}
+
+// Do sends a request, again if the server answers with Retry-After. It turns any answer but a
+// success into an error. The caller closes the body.
+func (c *Conn) Do(ctx context.Context, r Request) (*http.Response, error) {
+	for attempt := 0; ; attempt++ {
+		resp, err := c.send(ctx, r)
+		if err != nil || resp.StatusCode < http.StatusMultipleChoices {
+			return resp, err
+		}
+		refusal := statusError(r, resp)
+		_ = resp.Body.Close()
+		if resp.StatusCode == http.StatusUnauthorized && c.certOnDisk {
+			c.Reconnect() // the connection may have outlived the certificate that opened it
+		}
+		seconds, err := strconv.Atoi(resp.Header.Get("Retry-After"))
+		busy := resp.StatusCode == http.StatusTooManyRequests || resp.StatusCode >= http.StatusInternalServerError
+		// An eviction that a budget forbids is also a 429, but that is an answer, not overload.
+		if err != nil || !busy || attempt == maxRetries || apierrors.HasStatusCause(refusal, "DisruptionBudget") ||
+			!sleep(ctx, time.Duration(seconds)*time.Second) {
+			return nil, refusal
+		}
+	}
+}
+
+func (c *Conn) send(ctx context.Context, r Request) (*http.Response, error) {
+	if c.limiter != nil {
+		if err := c.limiter.Wait(ctx); err != nil {
+			return nil, fmt.Errorf("%s %s: waiting for the client's rate limit: %w", r.Method, r.Path, err)
+		}
+	}
+	req, err := http.NewRequestWithContext(ctx, r.Method, c.base+r.Path, bytes.NewReader(r.Body))
+	if err != nil {
+		return nil, err
+	}
+	req.Header["Accept"] = []string{r.Accept}
+	if r.ContentType != "" {
+		req.Header["Content-Type"] = []string{r.ContentType}
+	}
+	resp, err := c.transport.RoundTrip(req)
+	if err != nil {
+		Requests.WithLabelValues("<error>", r.Method, req.URL.Host).Inc()
+		return nil, fmt.Errorf("%s %s: %w", r.Method, req.URL.Redacted(), err)
+	}
+	Requests.WithLabelValues(strconv.Itoa(resp.StatusCode), r.Method, req.URL.Host).Inc()
+	for _, warning := range resp.Header["Warning"] {
+		c.warnOnce(warning)
+	}
+	return resp, nil
+}
+
+func (c *Conn) warnOnce(warning string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.warned[warning] {
+		return
+	}
+	if len(c.warned) == maxWarnings {
+		clear(c.warned)
+	}
+	c.warned[warning] = true
+	zap.L().Warn("the API server warns", zap.String("warning", strings.TrimPrefix(warning, "299 - ")))
+}
+
+func statusError(r Request, resp *http.Response) error {
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, 1<<20)) // what did arrive still explains the code
+	var status metav1.Status
+	if err := decode(body, &status); err == nil && status.Status == metav1.StatusFailure {
+		return &apierrors.StatusError{ErrStatus: status}
+	}
+	return apierrors.NewGenericServerResponse(resp.StatusCode, r.Method, schema.GroupResource{}, "", strings.TrimSpace(string(body)), 0, true)
+}
+
+func withDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
+	if _, has := ctx.Deadline(); has {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, requestTimeout)
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
