@@ -1,0 +1,106 @@
+package iptables
+
+import (
+	"fmt"
+
+	"kermo.dev/proxy/internal/backend"
+	"kermo.dev/proxy/internal/service"
+)
+
+// A rendering gathers what one front end needs.
+type rendering struct {
+	*Backend
+	frontend                  *service.Frontend
+	chains                    map[string][]string // of the nat table
+	natEntries, filterEntries []rule
+}
+
+// render translates what may pass in the nat table. That table cannot drop, so what must not pass is left
+// untranslated, and the filter table stops whatever is still addressed to the front end.
+func (b *Backend) render(f *service.Frontend) rendering {
+	r := rendering{Backend: b, frontend: f, chains: map[string][]string{}}
+	port := fmt.Sprintf("-p %s -m %[1]s --dport %d", f.Transport(), f.Port)
+	list, match := nodePorts, port
+	if !f.IsNodePort() {
+		list, match = addresses, "-d "+f.Addr.String()+" "+port
+	}
+	if len(f.Targets)+len(f.Inside) > 0 {
+		r.natEntries = append(r.natEntries, rule{list, match + " -j " + r.entryChain()})
+	}
+	if len(f.Targets) > 0 && !f.Restricted {
+		return r
+	}
+	stop := " -m conntrack ! --ctstate DNAT -j "
+	switch {
+	case f.Drop || f.Restricted:
+		stop += "DROP"
+	case f.Protocol == "TCP":
+		stop += "REJECT --reject-with tcp-reset"
+	default:
+		stop += "REJECT"
+	}
+	if !f.IsNodePort() {
+		r.filterEntries = append(r.filterEntries, rule{firewall, match + stop})
+		return r
+	}
+	for _, own := range b.nodePortMatches() {
+		r.filterEntries = append(r.filterEntries, rule{firewall, own + " " + match + stop})
+	}
+	return r
+}
+
+func (r *rendering) chain(prefix string, rules []string) string {
+	name := fmt.Sprintf("KUBE-%s-%016X", prefix, backend.Hash(r.frontend.String()))
+	r.chains[name] = rules
+	return name
+}
+
+func (r *rendering) entryChain() string {
+	f := r.frontend
+	var rules []string
+	switch {
+	case f.Masquerade == service.Always:
+		rules = append(rules, r.mark)
+	case f.Masquerade == service.UnlessFromPod && r.fromPod != "":
+		rules = append(rules, r.notFromPod+" "+r.mark)
+	}
+	if len(f.Inside) > 0 {
+		const fromNode = "-m addrtype --src-type LOCAL "
+		inside := r.chain("EXT", r.pick(f.Inside))
+		if r.fromPod != "" {
+			rules = append(rules, r.fromPod+" -j "+inside)
+		}
+		rules = append(rules, fromNode+r.mark, fromNode+"-j "+inside)
+	}
+	main := r.chain("SVC", append(rules, r.pick(f.Targets)...))
+	if !f.Restricted {
+		return main
+	}
+	var allowed []string
+	for _, prefix := range f.Sources {
+		allowed = append(allowed, "-s "+prefix.String()+" -j "+main)
+	}
+	return r.chain("FW", allowed)
+}
+
+// pick returns rules that translate to one of the targets.
+func (r *rendering) pick(targets []service.Target) []string {
+	f := r.frontend
+	var known, random []string
+	for i, target := range targets {
+		if target.Hairpin {
+			r.natEntries = append(r.natEntries, rule{hairpins, fmt.Sprintf("-s %s -d %[1]s -j MASQUERADE --random-fully", target.Addr())})
+		}
+		match, send := "-p "+f.Transport(), " -j DNAT --to-destination "+target.String()
+		if f.Affinity > 0 {
+			list := fmt.Sprintf(" -m recent --name KERMO-%016X", backend.AffinityID(f, target))
+			known = append(known, fmt.Sprintf("%s%s --update --seconds %d --reap%s", match, list, f.Affinity, send))
+			send = list + " --set" + send
+		}
+		if left := len(targets) - i; left > 1 {
+			match += fmt.Sprintf(" -m statistic --mode random --probability %.10f", 1/float64(left))
+		}
+		random = append(random, match+send)
+	}
+	return append(known, random...)
+}

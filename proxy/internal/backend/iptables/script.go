@@ -1,0 +1,162 @@
+package iptables
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"kermo.dev/proxy/internal/command"
+	"kermo.dev/proxy/internal/nft"
+	"kermo.dev/proxy/internal/sysctl"
+)
+
+// A tool is the name of an iptables program, which also stands for its -save and -restore companions.
+type tool string
+
+func toolFor(ipv6 bool, variant string) tool {
+	if ipv6 {
+		return tool("ip6tables" + variant)
+	}
+	return tool("iptables" + variant)
+}
+
+// saved is what any proxy, ours or upstream's, has in one table of the kernel.
+type saved struct {
+	chains []string
+	jumps  []rule // to those chains from others
+	rules  int    // within those chains
+
+	guardsLoopback bool
+}
+
+// ownedByProxy leaves out the chains of the kubelet and of CNI plugins, which start with KUBE- too.
+func ownedByProxy(chain string) bool {
+	fixed := []string{services, nodePorts, postrouting, firewall, forward, "KUBE-EXTERNAL-SERVICES", "KUBE-PROXY-CANARY"}
+	prefixes := []string{"KUBE-SVC-", "KUBE-SVL-", "KUBE-SEP-", "KUBE-EXT-", "KUBE-FW-"}
+	return slices.Contains(fixed, chain) || slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(chain, p) })
+}
+
+func (t tool) save(ctx context.Context, table string) (found saved, err error) {
+	listing, err := command.Run(ctx, nil, string(t)+"-save", "-t", table)
+	for line := range strings.Lines(listing) {
+		line = strings.TrimSpace(line)
+		if declared, ok := strings.CutPrefix(line, ":"); ok {
+			if name, _, _ := strings.Cut(declared, " "); ownedByProxy(name) {
+				found.chains = append(found.chains, name)
+			}
+		} else if appended, ok := strings.CutPrefix(line, "-A "); ok {
+			chain, text, _ := strings.Cut(appended, " ")
+			if ownedByProxy(chain) {
+				found.rules++
+				found.guardsLoopback = found.guardsLoopback || strings.HasPrefix(text, toLoopback)
+			} else if ownedByProxy(line[strings.LastIndexByte(line, ' ')+1:]) {
+				found.jumps = append(found.jumps, rule{chain, text})
+			}
+		}
+	}
+	return found, err
+}
+
+func (t tool) restore(ctx context.Context, script string) error {
+	_, err := command.Run(ctx, []byte(script), string(t)+"-restore", "--wait", "30", "--noflush")
+	return err
+}
+
+// write appends the table's input for iptables-restore, if there is anything to do. A whole write also takes
+// away what was found in the kernel.
+func (t *table) write(out *strings.Builder, whole bool, found saved) {
+	var emptied, deleted []string
+	var body strings.Builder
+	for _, jump := range found.jumps {
+		fmt.Fprintf(&body, "-D %s %s\n", jump.chain, jump.text)
+	}
+	if whole {
+		for _, jump := range t.jumps {
+			fmt.Fprintf(&body, "-I %s %s\n", jump.chain, jump.text)
+		}
+	}
+	for _, name := range found.chains {
+		if !t.chains.Has(name) {
+			emptied, deleted = append(emptied, name), append(deleted, name)
+		}
+	}
+	for c := range t.chains.Changes(whole) {
+		emptied = append(emptied, c.Key)
+		if !c.Is {
+			deleted = append(deleted, c.Key)
+		}
+		for text := range strings.Lines(c.Value) {
+			fmt.Fprintf(&body, "-A %s %s\n", c.Key, strings.TrimSuffix(text, "\n"))
+		}
+	}
+	for e := range t.entries.Changes(whole) {
+		verb := "-A"
+		if !e.Is {
+			verb = "-D"
+		}
+		fmt.Fprintf(&body, "%s %s %s\n", verb, e.Key.chain, e.Key.text)
+	}
+	if body.Len()+len(emptied) == 0 {
+		return
+	}
+	fmt.Fprintf(out, "*%s\n", t.name)
+	// iptables-nft keeps chains in a sorted list, and finds the place at once only in this order.
+	slices.Sort(emptied)
+	for _, name := range slices.Backward(emptied) {
+		fmt.Fprintf(out, ":%s - [0:0]\n", name)
+	}
+	out.WriteString(body.String())
+	for _, name := range deleted {
+		fmt.Fprintf(out, "-X %s\n", name)
+	}
+	out.WriteString("COMMIT\n")
+}
+
+// Available returns an error that names what is missing if iptables cannot be used for a family on this host.
+func Available(ctx context.Context, ipv6 bool) error {
+	t := toolFor(ipv6, "")
+	if !command.Exists(string(t) + "-restore") {
+		return fmt.Errorf("the %s-restore program is not on the PATH: install iptables", t)
+	}
+	if _, err := command.Run(ctx, nil, string(t), "--wait", "30", "-t", "nat", "-S", "OUTPUT"); err != nil {
+		return fmt.Errorf("the kernel has no nat table for %s, or CAP_NET_ADMIN is missing: %w", t, err)
+	}
+	return nil
+}
+
+// Remove deletes the rules of this back end, or of upstream's proxy in iptables mode. Both of the kernel's
+// engines are looked at, and a program is needed only where there is something to remove.
+func Remove(ctx context.Context, ipv6 bool) (err error) {
+	family, legacyTables := "ip", "/proc/net/ip_tables_names"
+	if ipv6 {
+		family, legacyTables = "ip6", "/proc/net/ip6_tables_names"
+	}
+	if nft.HasChain(family, "nat", services) {
+		err = toolFor(ipv6, "-nft").remove(ctx)
+	}
+	if names, _ := os.ReadFile(legacyTables); slices.Contains(strings.Fields(string(names)), "nat") {
+		err = errors.Join(err, toolFor(ipv6, "-legacy").remove(ctx))
+	}
+	return err
+}
+
+func (t tool) remove(ctx context.Context) error {
+	var script strings.Builder
+	for _, name := range []string{"nat", "filter", "mangle"} {
+		found, err := t.save(ctx, name)
+		if err != nil {
+			return err
+		}
+		// The rule that makes route_localnet safe is about to go.
+		if found.guardsLoopback {
+			if err := sysctl.Set("net/ipv4/conf/all/route_localnet", 0); err != nil {
+				return err
+			}
+		}
+		(&table{name: name}).write(&script, true, found)
+	}
+	return t.restore(ctx, script.String())
+}
