@@ -1,0 +1,37 @@
+//go:build peer
+
+package network
+
+import (
+	"fmt"
+	"testing"
+
+	"kermo.dev/test/internal/harness"
+)
+
+// Each proxy must take over from the other without --cleanup. Rules that were left would go on leading to the
+// endpoint of their time.
+func TestSwappingWithUpstreamLosesNoPacketAndLeavesNoStaleRule(t *testing.T) {
+	for _, ours := range modes {
+		for _, theirs := range modes {
+			t.Run(fmt.Sprintf("our %s and their %s", ours, theirs), func(t *testing.T) {
+				w := inMode(t, ours)
+				n := w.nodes[0]
+				steady, moving := w.service(t, nil, ready(w.c)...), w.service(t, nodePort, ready(w.c)...)
+				w.settle(t)
+				swap := func(impl harness.Impl, mode string, to *pod) {
+					n.proxy.Stop(t)
+					w.configureProxy(t, n, impl, mode)
+					n.proxy.Start(t)
+					moving.setBackends(t, ready(to)...)
+					for family := range 2 {
+						w.a.reaches(t, "tcp", moving.clusterIP(family), to)
+						w.outside.reaches(t, "tcp", moving.on(n, family, "tcp"), to)
+					}
+				}
+				swap(harness.Upstream, theirs, w.d) // upstream removes another mode's rules before it has its own
+				steadily(t, func() { swap(harness.Kermo, ours, w.b) }, map[*host]string{w.a.host: steady.clusterIP(0)})
+			})
+		}
+	}
+}
