@@ -1,0 +1,140 @@
+package rest
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"strconv"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"kermo.dev/apiserver/internal/store"
+	"kermo.dev/apiserver/internal/watchcache"
+	"kermo.dev/apiserver/internal/wire"
+)
+
+// collection is the objects of one resource, in etcd and in the cache. All its versions share it.
+// It is the cache's Codec.
+type collection struct {
+	*watchcache.Cache
+	kind        *Kind // the version that is stored
+	transformer store.Transformer
+	stop        context.CancelFunc
+}
+
+func (r *Registry) startCollection(k *Kind) *collection {
+	ctx, stop := context.WithCancel(r.ctx)
+	c := &collection{kind: k, stop: stop}
+	if r.config.Encryption != nil {
+		c.transformer = r.config.Encryption(k.resource())
+	}
+	c.Cache = watchcache.New(watchcache.Config{
+		Store:  cmp.Or(r.config.Overrides[k.resource()], r.config.Store),
+		Prefix: cmp.Or(k.StoragePrefix, k.Plural) + "/", Namespaced: k.Namespaced,
+		Codec: c, IndexField: k.IndexField, Uncached: k.Uncached, Budget: r.budget, Log: r.config.Log,
+	})
+	r.caches.Go(func() { c.Run(ctx) })
+	return c
+}
+
+// Read implements watchcache.Codec. An object that cannot be read is an error that names its key:
+// were it left out, controllers would take it for deleted.
+func (c *collection) Read(ctx context.Context, key string, record store.Record) (*watchcache.Entry, Object, error) {
+	entry, obj, err := c.read(ctx, key, record)
+	if err != nil {
+		return nil, nil, apierrors.NewInternalError(fmt.Errorf("cannot read %s from etcd: %w", c.Store.FullKey(record.Key), err))
+	}
+	return entry, obj, nil
+}
+
+func (c *collection) read(ctx context.Context, key string, record store.Record) (_ *watchcache.Entry, obj Object, err error) {
+	plain, stale := record.Value, false
+	if c.transformer != nil {
+		if plain, stale, err = c.transformer.Open(ctx, c.Store.FullKey(record.Key), plain); err != nil {
+			return nil, nil, err
+		}
+	}
+	form := c.kind.form
+	switch {
+	case bytes.HasPrefix(plain, []byte("k8s:enc:")):
+		err = fmt.Errorf("it is encrypted, and --encryption-provider-config has no key for it")
+	case c.kind.Format != nil:
+		obj, err = c.kind.Format.Decode(plain)
+	case form.protobuf && wire.IsEnvelope(plain):
+		obj, err = form.fromEnvelope(plain)
+	default:
+		obj, _, err = form.fromJSON(plain)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	if _, err := form.normalize(obj); err != nil {
+		return nil, nil, err
+	}
+	if !form.protobuf && !stale { // a write then stores it in today's version, with today's defaults
+		today, err := form.marshal(obj)
+		stale = err == nil && !bytes.Equal(today, bytes.TrimSpace(plain))
+	}
+	obj.SetResourceVersion(strconv.FormatInt(record.Revision, 10))
+	entry, err := c.entryOf(key, obj)
+	if err != nil {
+		return nil, nil, err
+	}
+	entry.Revision, entry.Stale = record.Revision, stale
+	return entry, obj, nil
+}
+
+func (c *collection) entryOf(key string, obj Object) (*watchcache.Entry, error) {
+	message, err := c.kind.form.marshal(obj)
+	if err != nil {
+		return nil, err
+	}
+	fields := make(map[string]string, 8)
+	for name, get := range c.kind.Fields {
+		if value := get(obj); value != "" {
+			fields[name] = value
+		}
+	}
+	return &watchcache.Entry{Key: key, Wire: message, Labels: watchcache.Pack(obj.GetLabels()), Fields: watchcache.Pack(fields)}, nil
+}
+
+// Decode implements watchcache.Codec.
+func (c *collection) Decode(entry *watchcache.Entry) (Object, error) {
+	return c.kind.form.unmarshal(entry.Wire)
+}
+
+// Restamp implements watchcache.Codec.
+func (c *collection) Restamp(entry *watchcache.Entry, revision int64) (_ *watchcache.Entry, err error) {
+	stamped := *entry
+	stamped.Revision = revision
+	if c.kind.form.protobuf {
+		stamped.Wire, err = wire.WithRevision(entry.Wire, revision)
+		return &stamped, err
+	}
+	obj, err := c.Decode(entry)
+	if err != nil {
+		return nil, err
+	}
+	obj.SetResourceVersion(strconv.FormatInt(revision, 10))
+	stamped.Wire, err = c.kind.form.marshal(obj)
+	return &stamped, err
+}
+
+// seal returns what etcd is to hold for a draft and its object.
+func (c *collection) seal(ctx context.Context, draft *watchcache.Entry, obj Object) (plain []byte, err error) {
+	switch form := c.kind.form; {
+	case c.kind.Format != nil:
+		if plain, err = c.kind.Format.Encode(obj); err != nil {
+			return nil, err
+		}
+	case form.protobuf:
+		plain = form.envelope.Wrap(make([]byte, 0, form.envelope.Size(len(draft.Wire))), draft.Wire)
+	default:
+		plain = draft.Wire
+	}
+	if c.transformer == nil {
+		return plain, nil
+	}
+	return c.transformer.Seal(ctx, c.Store.FullKey(c.Prefix+draft.Key), plain)
+}

@@ -1,0 +1,107 @@
+package rest
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"kermo.dev/apiserver/internal/watchcache"
+)
+
+// versions returns the kinds that serve the same objects as k, k among them.
+func (k *Kind) versions() []*Kind {
+	var same []*Kind
+	for _, other := range k.registry.current.Load().all {
+		if other.collection == k.collection {
+			same = append(same, other)
+		}
+	}
+	return same
+}
+
+// Equivalents returns the other versions and groups under which the same objects are served.
+func (k *Kind) Equivalents() []*Kind {
+	var others []*Kind
+	for _, version := range k.versions() {
+		if k.Stored() && version.GVR() != k.GVR() {
+			others = append(others, version)
+		}
+	}
+	return others
+}
+
+// Convert returns an object of this kind in one of its Equivalents. The two may share memory.
+func (k *Kind) Convert(ctx context.Context, obj Object, to *Kind) (Object, error) {
+	stored, err := k.toStored(ctx, obj)
+	if err != nil {
+		return nil, err
+	}
+	return to.fromStored(ctx, stored)
+}
+
+// convert serves the field manager, which compares an object with what each manager wrote in its own version.
+func (k *Kind) convert(obj runtime.Object, target schema.GroupVersion) (runtime.Object, error) {
+	var from, to *Kind
+	source := obj.GetObjectKind().GroupVersionKind().GroupVersion()
+	for _, version := range k.versions() {
+		if version.GroupVersion == source {
+			from = version
+		}
+		if version.GroupVersion == target {
+			to = version
+		}
+	}
+	if from == nil || to == nil {
+		return nil, runtime.NewNotRegisteredErrForKind("kermo", target.WithKind(k.Kind))
+	}
+	if from == to {
+		return obj, nil
+	}
+	in := obj.DeepCopyObject().(Object)
+	if loose, ok := in.(*unstructured.Unstructured); ok && from.form.protobuf {
+		in = from.New()
+		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(loose.Object, in); err != nil {
+			return nil, err
+		}
+	}
+	out, err := from.Convert(context.Background(), in, to)
+	if err != nil {
+		return nil, err
+	}
+	out.GetObjectKind().SetGroupVersionKind(to.GVK())
+	return out, nil
+}
+
+// object decodes an entry in this kind's version.
+func (k *Kind) object(ctx context.Context, entry *watchcache.Entry) (Object, error) {
+	stored, err := k.collection.Decode(entry)
+	if err != nil {
+		return nil, err
+	}
+	return k.fromStored(ctx, stored)
+}
+
+// message returns an entry's bytes in this kind's version.
+func (k *Kind) message(ctx context.Context, entry *watchcache.Entry) ([]byte, error) {
+	if k.StoredAs == nil {
+		return entry.Wire, nil
+	}
+	obj, err := k.object(ctx, entry)
+	if err != nil {
+		return nil, err
+	}
+	return k.form.marshal(obj)
+}
+
+func (k *Kind) messages(ctx context.Context, entries []*watchcache.Entry) ([][]byte, error) {
+	messages := make([][]byte, len(entries))
+	for i, entry := range entries {
+		var err error
+		if messages[i], err = k.message(ctx, entry); err != nil {
+			return nil, err
+		}
+	}
+	return messages, nil
+}
