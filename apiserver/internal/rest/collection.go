@@ -34,7 +34,7 @@ func (r *Registry) startCollection(k *Kind) *collection {
 		Prefix: cmp.Or(k.StoragePrefix, k.Plural) + "/", Namespaced: k.Namespaced,
 		Codec: c, IndexField: k.IndexField, Uncached: k.Uncached, Budget: r.budget, Log: r.config.Log,
 	})
-	r.caches.Go(func() { c.Run(ctx) })
+	go c.Run(ctx)
 	return c
 }
 

@@ -22,7 +22,7 @@ type Config struct {
 	Overrides map[schema.GroupResource]*store.Store
 	// Encryption returns a resource's transformer. It and its result may be nil.
 	Encryption func(schema.GroupResource) store.Transformer
-	// Enabled reports whether a resource is served over HTTP. If nil, all are.
+	// Enabled reports whether a built-in resource is served over HTTP. If nil, all are.
 	Enabled func(schema.GroupVersionResource) bool
 	// HistoryBytes bounds the recent changes that are kept for watchers.
 	HistoryBytes int64
@@ -34,7 +34,6 @@ type Registry struct {
 	config  Config
 	ctx     context.Context
 	budget  *watchcache.Budget
-	caches  sync.WaitGroup
 	mirrors sync.Map // reflect.Type to a func() *Mirror[T]
 
 	mu      sync.Mutex // held by writers
@@ -114,7 +113,7 @@ func (r *Registry) change(edit func([]*Kind) []*Kind) {
 	used := map[*collection]bool{nil: true}
 	for _, k := range next.all {
 		used[k.collection] = true
-		if !k.Hidden && (r.config.Enabled == nil || r.config.Enabled(k.GVR())) {
+		if !k.Hidden && (r.config.Enabled == nil || !k.form.protobuf || r.config.Enabled(k.GVR())) {
 			next.served = append(next.served, k)
 			next.byResource[k.GVR()] = k
 		}
@@ -171,6 +170,3 @@ func (r *Registry) Loaded(ctx context.Context) error {
 	}
 	return nil
 }
-
-// Wait returns when the caches have stopped, after the registry's context has ended.
-func (r *Registry) Wait() { r.caches.Wait() }

@@ -9,11 +9,11 @@ import (
 	"go.uber.org/zap"
 )
 
-// Compact drops, every interval, the history that is older than one interval, until ctx ends.
+// compact drops, every interval, the history that is older than one interval, until ctx ends.
 //
 // It writes no key to agree with other apiservers: compacting twice does no harm, and an etcd that
 // is out of space accepts no write just when it needs compaction most.
-func (s *Store) Compact(ctx context.Context, interval time.Duration) {
+func (s *Store) compact(ctx context.Context, interval time.Duration) {
 	if interval <= 0 {
 		return
 	}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"path"
@@ -71,5 +72,9 @@ func Open(o Options, log *zap.Logger) (*Store, error) {
 	return &Store{client: client, prefix: prefix, log: log, leases: map[time.Duration]*sharedLease{}}, nil
 }
 
-// Close ends all calls and watches.
-func (s *Store) Close() error { return s.client.Close() }
+// Run compacts etcd at an interval, unless that is 0, and closes the store when ctx ends.
+func (s *Store) Run(ctx context.Context, compactionInterval time.Duration) {
+	s.compact(ctx, compactionInterval)
+	<-ctx.Done()
+	_ = s.client.Close() // it reports only that its own context was cancelled
+}
