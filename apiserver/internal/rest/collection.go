@@ -91,6 +91,11 @@ func (c *collection) entryOf(key string, obj Object) (*watchcache.Entry, error) 
 		return nil, err
 	}
 	fields := make(map[string]string, 8)
+	if c.kind.ComputedFields != nil {
+		if fields, err = c.kind.ComputedFields(obj); err != nil {
+			return nil, err
+		}
+	}
 	for name, get := range c.kind.Fields {
 		if value := get(obj); value != "" {
 			fields[name] = value

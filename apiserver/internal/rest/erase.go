@@ -102,6 +102,9 @@ func (d Declaration[P]) kind() *Kind {
 	if d.Prune != nil {
 		e.Prune = func(obj Object) ([]string, error) { return d.Prune(typed[P](obj)) }
 	}
+	if d.ComputedFields != nil {
+		e.ComputedFields = func(obj Object) (map[string]string, error) { return d.ComputedFields(typed[P](obj)) }
+	}
 	if d.GracePeriod != nil {
 		e.GracePeriod = func(obj Object, requested *int64) int64 { return d.GracePeriod(typed[P](obj), requested) }
 	}

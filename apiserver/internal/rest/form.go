@@ -28,6 +28,8 @@ type form struct {
 	envelope   wire.Envelope
 	transcoder *wire.Transcoder
 	typeMeta   string // kind and apiVersion as JSON members
+	// jsonHead starts the message of a custom object that needs no conversion to this version.
+	jsonHead []byte
 
 	prune         func(Object) ([]string, error)
 	defaults      func(Object)

@@ -3,6 +3,7 @@ package rest
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"net/http"
 	"reflect"
@@ -62,6 +63,9 @@ func newKind(d Declaration[Object], goType reflect.Type) *Kind {
 	k := &Kind{Declaration: d, form: newForm(d.GroupVersion.WithKind(d.Kind), goType)}
 	k.form.listKind, k.form.prune, k.form.defaults = d.ListKind, d.Prune, d.Default
 	k.form.rowConditions = d.RowConditions
+	if !k.form.protobuf {
+		k.form.jsonHead = fmt.Appendf(nil, `{"apiVersion":%q,`, d.GroupVersion)
+	}
 	if len(d.Columns) > 0 {
 		k.form.columns = d.Columns
 	}

@@ -20,6 +20,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/managedfields"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/kube-openapi/pkg/validation/spec"
+
+	"kermo.dev/apiserver/internal/apischema"
 
 	"kermo.dev/apiserver/internal/watchcache"
 )
@@ -62,6 +65,8 @@ type Declaration[P any] struct {
 
 	// Fields are what field selectors can name besides metadata.name and metadata.namespace.
 	Fields map[string]func(obj P) string
+	// ComputedFields are cached beside Fields, for the selectors of other versions.
+	ComputedFields func(obj P) (map[string]string, error)
 	// Columns are those of `kubectl get`, the name among them. Without any, name and creation time.
 	Columns []Column[P]
 	// RowConditions marks the table row of a finished object.
@@ -128,6 +133,10 @@ type Policy struct {
 	IndexField string
 	// Types is the schema for managed fields; nil for a built-in kind.
 	Types managedfields.TypeConverter
+	// Schema describes the kind for OpenAPI, and defines what it refers to; nil for a built-in kind.
+	// SchemaRevision changes whenever its result does.
+	Schema         func(*apischema.Definitions) (*spec.Schema, error)
+	SchemaRevision string
 }
 
 // Column is one column of a table.

@@ -1,6 +1,7 @@
 package rest
 
 import (
+	"bytes"
 	"context"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -85,7 +86,7 @@ func (k *Kind) object(ctx context.Context, entry *watchcache.Entry) (Object, err
 
 // message returns an entry's bytes in this kind's version.
 func (k *Kind) message(ctx context.Context, entry *watchcache.Entry) ([]byte, error) {
-	if k.StoredAs == nil {
+	if k.StoredAs == nil || k.form.jsonHead != nil && bytes.HasPrefix(entry.Wire, k.form.jsonHead) {
 		return entry.Wire, nil
 	}
 	obj, err := k.object(ctx, entry)
