@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/kube-openapi/pkg/validation/spec"
 )
@@ -148,7 +149,7 @@ func (d *Definitions) fill(s *spec.Schema, shape *Shape, defaultValue any) {
 		s.Type = []string{"object"}
 		s.AdditionalProperties = &spec.SchemaOrBool{Allows: true, Schema: d.element(shape)}
 	case Scalar:
-		s.Typed(scalarType(shape.Go.Kind()))
+		s.Typed(ScalarType(shape.Go.Kind()))
 		for _, value := range shape.facts.list("enum") {
 			s.Enum = append(s.Enum, value)
 		}
@@ -161,7 +162,8 @@ func (d *Definitions) element(container *Shape) *spec.Schema {
 	return s
 }
 
-func scalarType(kind reflect.Kind) (name, format string) {
+// ScalarType gives the OpenAPI type and format of a Go kind.
+func ScalarType(kind reflect.Kind) (name, format string) {
 	switch kind {
 	case reflect.String:
 		return "string", ""
@@ -195,5 +197,12 @@ func addExtensions(s *spec.Schema, f facts) {
 	}
 	if keys != nil {
 		s.AddExtension("x-kubernetes-list-map-keys", keys)
+	}
+}
+
+// AddTypeMeta gives the schema of an object its apiVersion and kind.
+func (d *Definitions) AddTypeMeta(s *spec.Schema) {
+	for _, name := range []string{"apiVersion", "kind"} {
+		s.SetProperty(name, *spec.StringProperty().WithDescription(d.describe(reflect.TypeFor[metav1.TypeMeta](), name)))
 	}
 }
