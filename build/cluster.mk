@@ -1,9 +1,9 @@
 # Images, and the local cluster.
 
-IMAGES := $(patsubst %,bin/images/%.tar,apiserver scheduler controller-manager kubelet proxy netd etcd pause demo)
+IMAGES := $(patsubst %,bin/images/%.tar,apiserver scheduler controller-manager kubelet proxy netd etcd coredns pause demo)
 HELPERS := bin/mkimage bin/pause bin/demo
 
-.PHONY: images up down
+.PHONY: images up down install
 images: $(IMAGES) ## build the OCI images into bin/images/
 
 $(HELPERS): bin/%: FORCE
@@ -21,9 +21,43 @@ bin/images/proxy.tar: bin/kermo-proxy bin/mkimage | packages
 	$(call image,-alias kube-proxy -tool nft -tool iptables)
 bin/images/netd.tar: bin/kermo-netd bin/mkimage | packages
 	$(call image,-tool nft)
-bin/images/etcd.tar: bin/etcd bin/mkimage
+bin/images/etcd.tar bin/images/coredns.tar: bin/images/%.tar: bin/% bin/mkimage
 	$(call image)
 bin/images/pause.tar: bin/pause bin/mkimage
 	$(call image,-user 65535:65535)
 bin/images/demo.tar: bin/demo bin/mkimage
 	$(call image)
+
+bin/coredns: $(call pin,coredns) build/coredns/main.go
+	@echo "building CoreDNS $(call pinned,coredns,github.com/coredns/coredns)"
+	@$(call go-build-in,coredns) -ldflags='-s -w' -o $(CURDIR)/$@ .
+	@touch $@
+
+# DIR holds the cluster. UP_FLAGS go to `kermoadm local up`, as in `make up UP_FLAGS=--offline`.
+DIR = .kermo
+KUBECTL = bin/kubectl --kubeconfig=$(DIR)/kubeconfig --cache-dir=$(DIR)/cache
+
+up: packages build ## build everything, start a local cluster and run the example on it
+	@bin/kermoadm local up --dir=$(DIR) $(UP_FLAGS)
+	@$(KUBECTL) apply -f manifests/examples/web.yaml
+	@$(KUBECTL) rollout status deployment/web --timeout=3m
+	@url=$$(bin/kermoadm local url --dir=$(DIR) 30080) || exit; \
+	for try in $$(seq 60); do answer=$$(bin/demo get $$url 2>&1) && break; sleep 0.5; [ $$try -lt 60 ] || { echo "$$answer" >&2; exit 1; }; done; \
+	printf '\nThe example answers with the name of one of its pods:\n\n  curl %s\n\n`make down` removes the cluster.\n' $$url
+
+# An existing kermoadm will do, so that a tree that does not compile can still be cleaned up after.
+down: $(if $(wildcard bin/kermoadm),,bin/kermoadm) ## remove the local cluster
+	@bin/kermoadm local down --dir=$(DIR)
+
+PREFIX = /usr/local
+INSTALLED = $(notdir $(PROGRAMS)) kubectl containerd containerd-shim-runc-v2 ctr runc cni images
+LIB = $(DESTDIR)$(PREFIX)/lib/kermo
+
+# It builds nothing, so that `sudo make install` leaves no file of root's in the clone.
+install: ## install what `make build` built under PREFIX (/usr/local)
+	@for name in $(INSTALLED); do [ -e bin/$$name ] || { echo "bin/$$name is missing: run make build" >&2; exit 1; }; done
+	install -d $(LIB) $(DESTDIR)$(PREFIX)/bin
+	cd bin && cp -R --remove-destination $(INSTALLED) $(abspath $(LIB))/
+	chmod -R a+rX $(LIB)
+	ln -sfn ../lib/kermo/kermoadm $(DESTDIR)$(PREFIX)/bin/kermoadm
+	[ -e $(DESTDIR)$(PREFIX)/bin/kubectl ] || ln -sfn ../lib/kermo/kubectl $(DESTDIR)$(PREFIX)/bin/kubectl

@@ -5,6 +5,7 @@ package rootfs
 import (
 	"debug/elf"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,10 +22,20 @@ func AddProgram(layer oci.Layer, path, source string) error {
 		return fmt.Errorf("reading the program %s: %w", source, err)
 	}
 	defer file.Close()
-	if needed, err := file.ImportedLibraries(); err != nil || len(needed) == 0 {
-		return err
+	for _, segment := range file.Progs {
+		if segment.Type != elf.PT_INTERP {
+			continue
+		}
+		// A position-independent program needs its loader even if it needs no library.
+		name, err := io.ReadAll(segment.Open())
+		if err != nil {
+			return fmt.Errorf("reading the program %s: %w", source, err)
+		}
+		loader, _, _ := strings.Cut(string(name), "\x00")
+		layer[loader] = oci.Entry{Source: loader, Mode: 0o755}
+		return addLibraries(layer, source)
 	}
-	return addLibraries(layer, source)
+	return nil
 }
 
 func addLibraries(layer oci.Layer, objects ...string) error {
