@@ -1,0 +1,47 @@
+// Package layout says where a node keeps its files, which is where kubeadm keeps them, and where
+// Kermo's programs are.
+package layout
+
+import (
+	"os"
+	"path/filepath"
+)
+
+// A node's files.
+const (
+	Kubernetes = "/etc/kubernetes"
+	Manifests  = Kubernetes + "/manifests"
+	PKI        = Kubernetes + "/pki"
+
+	AdminKubeconfig      = Kubernetes + "/admin.conf"
+	SuperAdminKubeconfig = Kubernetes + "/super-admin.conf"
+	ControllerKubeconfig = Kubernetes + "/controller-manager.conf"
+	SchedulerKubeconfig  = Kubernetes + "/scheduler.conf"
+	KubeletKubeconfig    = Kubernetes + "/kubelet.conf"
+	BootstrapKubeconfig  = Kubernetes + "/bootstrap-kubelet.conf"
+
+	Kubelet           = "/var/lib/kubelet"
+	KubeletConfig     = Kubelet + "/config.yaml"
+	KubeletFlags      = Kubelet + "/kubeadm-flags.env"
+	KubeletClientCert = Kubelet + "/pki/kubelet-client-current.pem"
+
+	EtcdData   = "/var/lib/etcd"
+	CNIPlugins = "/opt/cni/bin"
+	PodLogs    = "/var/log/pods"
+)
+
+// Manifest is the file of a static pod.
+func Manifest(component string) string { return Manifests + "/" + component + ".yaml" }
+
+// Root is the folder that stands for "/": empty on a real run, and a scratch folder on a dry one.
+type Root string
+
+// Path returns where a node's file is.
+func (r Root) Path(path string) string { return string(r) + path }
+
+// Programs returns the folder of this program. The other programs are beside it, with the
+// images under images/ and the CNI plugins under cni/: so in bin/, and so where they are installed.
+func Programs() (string, error) {
+	self, err := os.Executable()
+	return filepath.Dir(self), err
+}

@@ -1,0 +1,104 @@
+package local
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"kermo.dev/bootstrap/internal/layout"
+	"kermo.dev/bootstrap/internal/retry"
+	"kermo.dev/bootstrap/internal/setup"
+	"kermo.dev/staging/kube"
+)
+
+const readyTimeout = 4 * time.Minute
+
+// await uses the node's own admin.conf: the user may have pointed DIR/kubeconfig at someone else.
+func (c *Cluster) await(ctx context.Context, check func(context.Context, *kube.Conn) error) error {
+	conn, err := kube.Connect(c.onDisk(c.nodes()[0], layout.AdminKubeconfig), c.server())
+	if err != nil {
+		return err
+	}
+	return retry.Until(ctx, readyTimeout, func(ctx context.Context) error { return check(ctx, conn) })
+}
+
+func (c *Cluster) awaitAPI(ctx context.Context) error {
+	return c.await(ctx, func(ctx context.Context, conn *kube.Conn) error {
+		_, err := conn.GetRaw(ctx, "/readyz")
+		return err
+	})
+}
+
+func (c *Cluster) awaitReady(ctx context.Context) error {
+	fmt.Fprintln(c.out, "waiting for the nodes and the add-ons")
+	err := c.await(ctx, func(ctx context.Context, conn *kube.Conn) error {
+		// In this order, the first complaint is nearest to the cause: a node is not Ready without netd.
+		for _, check := range []func(context.Context, *kube.Conn) error{daemonSetsReady, c.nodesReady, dnsReady, takesPods} {
+			if err := check(ctx, conn); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("the cluster is not ready: %w", err)
+	}
+	return nil
+}
+
+func (c *Cluster) nodesReady(ctx context.Context, conn *kube.Conn) error {
+	for _, n := range c.nodes() {
+		node, err := kube.For[corev1.Node](conn).Get(ctx, n.name)
+		if err != nil {
+			return err
+		}
+		if !setup.NodeReady(node) {
+			return fmt.Errorf("%s is not Ready: `kubectl describe node %[1]s` says why", n.name)
+		}
+		// A pod placed before this taint has gone from every node would crowd onto the others.
+		if slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
+			return taint.Key == corev1.TaintNodeNotReady || taint.Key == corev1.TaintNodeUnreachable
+		}) {
+			return fmt.Errorf("%s is Ready, but the controller-manager has not lifted its taint", n.name)
+		}
+	}
+	return nil
+}
+
+func daemonSetsReady(ctx context.Context, conn *kube.Conn) error {
+	pods, _, err := kube.For[corev1.Pod](conn).In(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: "k8s-app in (kube-proxy,kermo-netd)"})
+	if err != nil {
+		return err
+	}
+	for _, pod := range pods {
+		for _, container := range pod.Status.ContainerStatuses {
+			if waiting := container.State.Waiting; waiting != nil {
+				return fmt.Errorf("the pod %s on %s is waiting: %s %s", pod.Name, pod.Spec.NodeName, waiting.Reason, waiting.Message)
+			}
+		}
+		if pod.Status.Phase != corev1.PodRunning {
+			return fmt.Errorf("the pod %s is %s", pod.Name, pod.Status.Phase)
+		}
+	}
+	return nil
+}
+
+func dnsReady(ctx context.Context, conn *kube.Conn) error {
+	deployments, _, err := kube.For[appsv1.Deployment](conn).In(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: "k8s-app=kube-dns"})
+	for _, dns := range deployments {
+		if dns.Status.AvailableReplicas < *dns.Spec.Replicas {
+			return fmt.Errorf("%d of the %d pods of %s are available", dns.Status.AvailableReplicas, *dns.Spec.Replicas, dns.Name)
+		}
+	}
+	return err
+}
+
+func takesPods(ctx context.Context, conn *kube.Conn) error {
+	_, err := kube.For[corev1.ServiceAccount](conn).In(metav1.NamespaceDefault).Get(ctx, "default")
+	return err
+}

@@ -1,0 +1,87 @@
+package manifest
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"kermo.dev/bootstrap/internal/config"
+	"kermo.dev/bootstrap/internal/layout"
+	"kermo.dev/bootstrap/internal/service"
+)
+
+// The host's services.
+const (
+	KubeletService    = "kermo-kubelet"
+	ContainerdService = "containerd"
+)
+
+type object = map[string]any
+
+// KubeletConfig is the configuration that every node's kubelet starts from.
+func KubeletConfig(settings *config.Settings) config.Component {
+	cluster := settings.Cluster
+	return settings.Kubelet.Over(config.Component{
+		"apiVersion": config.KubeletAPIVersion,
+		"kind":       "KubeletConfiguration",
+		"authentication": object{
+			"anonymous": object{"enabled": false},
+			"webhook":   object{"enabled": true},
+			"x509":      object{"clientCAFile": filepath.Join(cluster.CertificatesDir, "ca.crt")},
+		},
+		"authorization":      object{"mode": "Webhook"},
+		"cgroupDriver":       "systemd",
+		"clusterDNS":         []string{cluster.Networking.DNSAddress().String()},
+		"clusterDomain":      cluster.Networking.DNSDomain,
+		"healthzBindAddress": loopback,
+		"healthzPort":        10248,
+		"rotateCertificates": true,
+		"staticPodPath":      layout.Manifests,
+	})
+}
+
+// KubeletFlags is the environment file with this node's own flags.
+func KubeletFlags(defaults map[string]string, extra []config.Arg) []byte {
+	return fmt.Appendf(nil, "KUBELET_KUBEADM_ARGS=\"%s\"\n", strings.Join(config.Flags(defaults, extra), " "))
+}
+
+func searchPath(programs string) string {
+	return programs + ":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+}
+
+// KubeletUnit runs the kubelet of the folder programs.
+func KubeletUnit(programs string) service.Unit {
+	return service.Unit{
+		Name: KubeletService, Description: "Kermo's node agent", After: ContainerdService, Path: searchPath(programs),
+		EnvironmentFiles: []string{layout.KubeletFlags, "/etc/default/kubelet"},
+		Command: []string{
+			filepath.Join(programs, "kermo-kubelet"),
+			"--bootstrap-kubeconfig=" + layout.BootstrapKubeconfig, "--kubeconfig=" + layout.KubeletKubeconfig, "--config=" + layout.KubeletConfig,
+			"$KUBELET_KUBEADM_ARGS", "$KUBELET_EXTRA_ARGS",
+		},
+	}
+}
+
+// ContainerdUnit runs the containerd of the folder programs. Its environment file is the place for an HTTP proxy.
+func ContainerdUnit(programs string) service.Unit {
+	return service.Unit{
+		Name: ContainerdService, Description: "containerd, as installed by kermoadm", Path: searchPath(programs), KeepsChildren: true,
+		EnvironmentFiles: []string{"/etc/default/containerd"},
+		Command:          []string{filepath.Join(programs, "containerd")},
+	}
+}
+
+// ContainerdConfig is /etc/containerd/config.toml. restrictOOM is for a host that may not lower OOM scores.
+func ContainerdConfig(systemdCgroups, restrictOOM bool) []byte {
+	return fmt.Appendf(nil, `version = 3
+
+[plugins.'io.containerd.cri.v1.images']
+  pinned_images.sandbox = '%s'
+  registry.config_path = '/etc/containerd/certs.d'
+
+[plugins.'io.containerd.cri.v1.runtime']
+  restrict_oom_score_adj = %t
+  containerd.runtimes.runc.runtime_type = 'io.containerd.runc.v2'
+  containerd.runtimes.runc.options.SystemdCgroup = %t
+`, config.Default().Cluster.Image("pause"), restrictOOM, systemdCgroups)
+}

@@ -1,0 +1,105 @@
+// Package preflight looks for what would make init or join fail halfway, and says how to fix it.
+// The checks have kubeadm's names, for --ignore-preflight-errors.
+package preflight
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"kermo.dev/bootstrap/internal/files"
+)
+
+// Check is one look at the host. Run returns what is wrong with it.
+type Check struct {
+	Name string
+	Run  func() error
+}
+
+// Run makes all the checks. The failures of ignored ones come back as warnings.
+func Run(checks []Check, ignored []string) (warnings []error, err error) {
+	var failures []error
+	for _, check := range checks {
+		problem := check.Run()
+		if problem == nil {
+			continue
+		}
+		problem = fmt.Errorf("[%s] %w", check.Name, problem)
+		if slices.ContainsFunc(ignored, func(name string) bool { return strings.EqualFold(name, check.Name) || name == "all" }) {
+			warnings = append(warnings, problem)
+		} else {
+			failures = append(failures, problem)
+		}
+	}
+	if len(failures) > 0 {
+		err = fmt.Errorf("this host is not ready (--ignore-preflight-errors=NAME passes over a check):\n%w", errors.Join(failures...))
+	}
+	return warnings, err
+}
+
+// Root checks that we may change the host.
+func Root() Check {
+	return Check{"IsPrivilegedUser", func() error {
+		if os.Geteuid() != 0 {
+			return errors.New("this needs root: run it with sudo")
+		}
+		return nil
+	}}
+}
+
+// Port checks that nothing listens on a TCP port.
+func Port(port int) Check {
+	return Check{"Port-" + strconv.Itoa(port), func() error {
+		listener, err := net.Listen("tcp", ":"+strconv.Itoa(port))
+		if err != nil {
+			return fmt.Errorf("port %d is taken: `ss -ltnp sport = %[1]d` shows by what", port)
+		}
+		return listener.Close()
+	}}
+}
+
+// OwnAddress checks that etcd will be able to listen at an address.
+func OwnAddress(address string) Check {
+	return Check{"AdvertiseAddress", func() error {
+		listener, err := net.Listen("tcp", net.JoinHostPort(address, "0"))
+		if err != nil {
+			return fmt.Errorf("%s is not an address of this host: set --apiserver-advertise-address to one that `ip address` shows", address)
+		}
+		return listener.Close()
+	}}
+}
+
+// EmptyFolder checks that a new etcd member would not start on another cluster's data.
+func EmptyFolder(path string) Check {
+	return Check{"DirAvailable-" + strings.ReplaceAll(path, "/", "-"), func() error {
+		entries, _ := os.ReadDir(path)
+		if slices.ContainsFunc(entries, func(entry os.DirEntry) bool { return entry.Name() != "lost+found" }) {
+			return fmt.Errorf("%s holds data, but its cluster's certificates are not here: restore them, or move the data away", path)
+		}
+		return nil
+	}}
+}
+
+// Program checks that a part of Kermo is installed.
+func Program(path string) Check {
+	return Check{"FileExisting-" + path[strings.LastIndex(path, "/")+1:], func() error {
+		if !files.Exists(path) {
+			return fmt.Errorf("%s is missing: install Kermo with `make install`", path)
+		}
+		return nil
+	}}
+}
+
+// NoSwap checks what a kubelet with failSwapOn would.
+func NoSwap() Check {
+	return Check{"Swap", func() error {
+		if table, _ := os.ReadFile("/proc/swaps"); strings.Count(string(table), "\n") > 1 {
+			return errors.New("swap is on: run `swapoff -a` and take it out of /etc/fstab, or set failSwapOn: false in the KubeletConfiguration")
+		}
+		return nil
+	}}
+}

@@ -1,0 +1,167 @@
+package setup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+
+	"kermo.dev/bootstrap/internal/config"
+	"kermo.dev/bootstrap/internal/cri"
+	"kermo.dev/bootstrap/internal/etcdmember"
+	"kermo.dev/bootstrap/internal/files"
+	"kermo.dev/bootstrap/internal/layout"
+	"kermo.dev/bootstrap/internal/manifest"
+	"kermo.dev/bootstrap/internal/retry"
+	"kermo.dev/staging/configfile"
+	"kermo.dev/staging/kube"
+)
+
+// PhaseRemoveMember is the step of Reset that can be skipped.
+const PhaseRemoveMember = "remove-etcd-member"
+
+// Reset takes this host out of its cluster, and deletes what init or join left on it.
+func Reset(ctx context.Context, settings *config.Settings, run config.Run, out io.Writer) error {
+	h, err := newHost(settings, run, out)
+	if err != nil {
+		return err
+	}
+	defer h.close()
+	etcd, err := etcdFlags()
+	if err != nil {
+		return err
+	}
+	// The manifests name etcd's data, so they go after it; the certificates are needed longest.
+	folders := []string{layout.Kubelet, layout.Manifests, settings.Cluster.CertificatesDir}
+	if etcd["data-dir"] != "" {
+		folders = slices.Insert(folders, 0, etcd["data-dir"])
+	}
+	if h.DryRun {
+		h.say("reset", "would stop the kubelet and its pods, leave etcd, delete the kubeconfigs in %s and empty %s", layout.Kubernetes, strings.Join(folders, ", "))
+		return nil
+	}
+
+	if peerURL := etcd["initial-advertise-peer-urls"]; peerURL != "" && !h.Skips(PhaseRemoveMember) {
+		if err := h.leaveEtcd(ctx, peerURL, etcd["advertise-client-urls"]); err != nil {
+			return fmt.Errorf("leaving etcd (--skip-phases=%s goes on, and leaves the member listed): %w", PhaseRemoveMember, err)
+		}
+	}
+	h.say("reset", "stopping the kubelet and its pods")
+	if err := h.supervisor.Disable(ctx, manifest.KubeletService); err != nil {
+		return err
+	}
+	if _, err := cri.Name(ctx, h.Node.CRISocket); err != nil {
+		h.warn(fmt.Errorf("no runtime answers at %s, so its containers are left as they are", h.Node.CRISocket))
+	} else if err := cri.RemovePods(ctx, h.Node.CRISocket); err != nil {
+		return err
+	}
+	for _, folder := range folders {
+		h.say("reset", "emptying %s", folder)
+		if err := empty(folder); err != nil {
+			return err
+		}
+	}
+	for _, path := range []string{
+		layout.AdminKubeconfig, layout.SuperAdminKubeconfig, layout.ControllerKubeconfig,
+		layout.SchedulerKubeconfig, layout.KubeletKubeconfig, layout.BootstrapKubeconfig,
+	} {
+		if err := files.Remove(path); err != nil {
+			return err
+		}
+	}
+	fmt.Fprint(out, "\nThis host is reset. Delete its Node with kubectl. containerd and /etc/cni/net.d stay; routes and packet rules go at the next boot.\n")
+	return nil
+}
+
+// etcdFlags returns those of this host's etcd, if it has one.
+func etcdFlags() (map[string]string, error) {
+	flags := map[string]string{}
+	if !files.Exists(layout.Manifest(manifest.Etcd)) {
+		return flags, nil
+	}
+	var pod corev1.Pod
+	if _, err := configfile.Load(layout.Manifest(manifest.Etcd), &pod); err != nil {
+		return nil, err
+	}
+	for _, container := range pod.Spec.Containers {
+		for _, word := range slices.Concat(container.Command, container.Args) {
+			name, value, _ := strings.Cut(strings.TrimPrefix(word, "--"), "=")
+			flags[name] = value
+		}
+	}
+	// The flag is a path in the container.
+	hostPath := ""
+	for _, volume := range pod.Spec.Volumes {
+		if volume.Name == "etcd-data" && volume.HostPath != nil {
+			hostPath = volume.HostPath.Path
+		}
+	}
+	flags["data-dir"] = hostPath
+	return flags, nil
+}
+
+func (h *host) leaveEtcd(ctx context.Context, peerURL, clientURL string) error {
+	h.say("reset", "leaving etcd")
+	etcd, err := etcdmember.New(h.store(), []string{clientURL})
+	if err != nil {
+		return err
+	}
+	if etcd.Remove(ctx, peerURL) == nil {
+		return nil
+	}
+	// Our own member is down. If the API is too, there may be no cluster left, as after a failed init.
+	conn, err := kube.Connect(layout.AdminKubeconfig, "")
+	if err == nil {
+		err = retry.Until(ctx, h.Timeouts.API.Duration/10, func(ctx context.Context) (err error) {
+			etcd, err = h.etcdClient(ctx, conn)
+			return err
+		})
+	}
+	if err != nil {
+		h.warn(fmt.Errorf("neither this etcd member nor the API answers; if other members are left, they still list %s", peerURL))
+		return nil
+	}
+	return retry.Until(ctx, h.Timeouts.Etcd.Duration, func(ctx context.Context) error { return etcd.Remove(ctx, peerURL) })
+}
+
+// empty deletes what is in a folder, and never across a mount: a pod's volume may be someone's data.
+func empty(folder string) error {
+	folder, err := filepath.EvalSymlinks(folder)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if strings.Count(folder, "/") < 2 && !files.Exists(filepath.Join(folder, "member")) {
+		return fmt.Errorf("refusing to empty the top-level folder %s", folder)
+	}
+	for {
+		mounts, err := mountinfo.GetMounts(func(mount *mountinfo.Info) (skip, stop bool) {
+			return !strings.HasPrefix(mount.Mountpoint, folder+"/"), false
+		})
+		if err != nil {
+			return err
+		}
+		if len(mounts) == 0 {
+			break
+		}
+		last := mounts[len(mounts)-1].Mountpoint
+		if err := unix.Unmount(last, 0); err != nil {
+			return fmt.Errorf("unmounting %s: %w", last, err)
+		}
+	}
+	entries, err := os.ReadDir(folder)
+	for _, entry := range entries {
+		err = errors.Join(err, os.RemoveAll(filepath.Join(folder, entry.Name())))
+	}
+	return err
+}
