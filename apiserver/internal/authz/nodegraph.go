@@ -1,0 +1,101 @@
+package authz
+
+import (
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"kermo.dev/apiserver/internal/podrefs"
+)
+
+// nodeGraph knows which objects each node needs for the pods that are bound to it.
+//
+// Invariant: needs[node, ref] is the number of times that ref stands in the refs of that node's pods,
+// and there is no entry for zero.
+type nodeGraph struct {
+	mu      sync.RWMutex
+	pods    map[key]placedPod
+	needs   map[need]int
+	volumes map[string]boundVolume
+}
+
+type placedPod struct {
+	node string
+	refs []podrefs.Ref
+}
+
+type need struct {
+	node string
+	podrefs.Ref
+}
+
+type boundVolume struct {
+	claim   podrefs.Ref
+	secrets []podrefs.Ref
+}
+
+func newNodeGraph() *nodeGraph {
+	return &nodeGraph{pods: map[key]placedPod{}, needs: map[need]int{}, volumes: map[string]boundVolume{}}
+}
+
+func (g *nodeGraph) setPod(k key, pod *corev1.Pod, _ bool) {
+	now := placedPod{node: pod.Spec.NodeName}
+	// A node writes its mirror pods itself, so they must earn it nothing.
+	if _, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; now.node != "" && !mirror {
+		now.refs = podrefs.OfPod(pod)
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	before := g.pods[k]
+	if before.node == now.node && slices.Equal(before.refs, now.refs) {
+		return
+	}
+	for _, ref := range before.refs {
+		n := need{before.node, ref}
+		if g.needs[n]--; g.needs[n] == 0 {
+			delete(g.needs, n)
+		}
+	}
+	for _, ref := range now.refs {
+		g.needs[need{now.node, ref}]++
+	}
+	if now.node == "" {
+		delete(g.pods, k)
+	} else {
+		g.pods[k] = now
+	}
+}
+
+func (g *nodeGraph) setVolume(k key, volume *corev1.PersistentVolume, _ bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	delete(g.volumes, k.name)
+	if claim := volume.Spec.ClaimRef; claim != nil {
+		g.volumes[k.name] = boundVolume{
+			claim:   podrefs.Ref{Resource: podrefs.VolumeClaims, Namespace: claim.Namespace, Name: claim.Name},
+			secrets: podrefs.OfVolume(volume),
+		}
+	}
+}
+
+// reaches reports whether ref is a pod of the node, or something that one of those needs.
+func (g *nodeGraph) reaches(node string, ref podrefs.Ref) bool {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	switch {
+	case g.needs[need{node, ref}] > 0:
+		return true
+	case ref.Resource == "pods":
+		return g.pods[key{ref.Namespace, ref.Name}].node == node
+	case ref.Resource == "persistentvolumes":
+		return g.needs[need{node, g.volumes[ref.Name].claim}] > 0
+	case ref.Resource == podrefs.Secrets:
+		for _, volume := range g.volumes {
+			if slices.Contains(volume.secrets, ref) && g.needs[need{node, volume.claim}] > 0 {
+				return true
+			}
+		}
+	}
+	return false
+}
