@@ -85,12 +85,9 @@ func (g *Guard) serve(w http.ResponseWriter, r *http.Request, identity authn.Ide
 			w = closingHijacker{w, ctx}
 		}
 	}
-	w.Header()["Cache-Control"] = private
 	next.ServeHTTP(w, r)
 	return nil
 }
-
-var private = []string{"no-cache, private"}
 
 // Authorize returns nil if the request's user may do what info says, and otherwise the error for the client.
 func (g *Guard) Authorize(ctx context.Context, info *request.Info) error {
