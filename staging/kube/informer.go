@@ -2,22 +2,11 @@ package kube
 
 import (
 	"context"
-	"math/rand/v2"
 	"sync"
-	"time"
 
-	"go.uber.org/zap"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
-)
-
-const (
-	firstRetry   = 100 * time.Millisecond
-	longestRetry = 5 * time.Second
-	listTimeout  = 5 * time.Minute
 )
 
 // InformerOptions narrow what an Informer holds. For one namespace, pass it client.In(namespace).
@@ -91,36 +80,7 @@ func WaitForSync(ctx context.Context, sources ...Source) error {
 }
 
 // Run follows the resource until ctx ends. It logs failures and tries again.
-func (i *Informer[T]) Run(ctx context.Context) {
-	pause, mustList, lastFailure := firstRetry, true, ""
-	for {
-		var err error
-		if mustList {
-			err = i.list(ctx)
-			mustList = err != nil
-		}
-		started := time.Now()
-		if err == nil {
-			err = i.watch(ctx)
-		}
-		if time.Since(started) > longestRetry {
-			pause, lastFailure = firstRetry, ""
-		}
-		switch {
-		case ctx.Err() != nil:
-			return
-		case apierrors.IsResourceExpired(err), apierrors.IsGone(err), apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge):
-			mustList = true
-		case err != nil && err.Error() != lastFailure:
-			lastFailure = err.Error()
-			zap.L().Warn("cannot follow "+i.client.plural+"; retrying", zap.Error(err))
-		}
-		if !sleep(ctx, wait.Jitter(pause, 0.5)) {
-			return
-		}
-		pause = min(pause*3/2, longestRetry)
-	}
-}
+func (i *Informer[T]) Run(ctx context.Context) { i.client.Follow(ctx, i.selection(), i.list, i.handle) }
 
 func (i *Informer[T]) selection() metav1.ListOptions {
 	return metav1.ListOptions{LabelSelector: i.options.LabelSelector, FieldSelector: i.options.FieldSelector}
@@ -132,9 +92,7 @@ func (i *Informer[T]) transform(obj *T) {
 	}
 }
 
-func (i *Informer[T]) list(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, listTimeout)
-	defer cancel()
+func (i *Informer[T]) list(ctx context.Context) (version string, err error) {
 	var changes []change[T]
 	listed := map[types.NamespacedName]bool{}
 	list, err := i.client.Each(ctx, i.selection(), func(obj *T) {
@@ -148,7 +106,7 @@ func (i *Informer[T]) list(ctx context.Context) error {
 		changes = appendChange(changes, old, obj)
 	})
 	if err != nil {
-		return err
+		return "", err
 	}
 	for _, old := range i.List() {
 		if !listed[keyOf(old)] {
@@ -159,29 +117,21 @@ func (i *Informer[T]) list(ctx context.Context) error {
 	if !i.HasSynced() {
 		close(i.synced)
 	}
-	return nil
+	return list.ResourceVersion, nil
 }
 
-func (i *Informer[T]) watch(ctx context.Context) error {
-	seconds := 300 + rand.Int64N(300)
-	ctx, cancel := context.WithTimeout(ctx, time.Duration(seconds)*time.Second+requestTimeout)
-	defer cancel()
-	options := i.selection()
-	options.ResourceVersion, options.AllowWatchBookmarks, options.TimeoutSeconds = i.ResourceVersion(), true, &seconds
-	return i.client.Watch(ctx, options, func(kind watch.EventType, obj *T) error {
-		key, version := keyOf(obj), metaOf(obj).GetResourceVersion()
-		changes := make([]change[T], 0, 2)
-		switch old := i.Get(key.Namespace, key.Name); {
-		case kind == watch.Added, kind == watch.Modified:
-			i.transform(obj)
-			changes = appendChange(changes, old, obj)
-		case kind == watch.Deleted && old != nil:
-			i.transform(obj)
-			changes = append(changes, change[T]{old: obj})
-		}
-		i.deliver(changes, version)
-		return nil
-	})
+func (i *Informer[T]) handle(kind watch.EventType, obj *T) {
+	key := keyOf(obj)
+	changes := make([]change[T], 0, 2)
+	switch old := i.Get(key.Namespace, key.Name); {
+	case kind == watch.Added, kind == watch.Modified:
+		i.transform(obj)
+		changes = appendChange(changes, old, obj)
+	case kind == watch.Deleted && old != nil:
+		i.transform(obj)
+		changes = append(changes, change[T]{old: obj})
+	}
+	i.deliver(changes, metaOf(obj).GetResourceVersion())
 }
 
 func appendChange[T any](changes []change[T], old, cur *T) []change[T] {

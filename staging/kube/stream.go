@@ -3,6 +3,7 @@ package kube
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"encoding/json"
@@ -16,6 +17,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/watch"
 )
 
@@ -94,6 +96,7 @@ func readProtobufList[T any](r *bufio.Reader, list *metav1.ListMeta, visit func(
 
 func readJSONList[T any](r io.Reader, list *metav1.ListMeta, visit func(*T)) error {
 	var body struct {
+		metav1.TypeMeta
 		Metadata *metav1.ListMeta  `json:"metadata"`
 		Items    []json.RawMessage `json:"items"`
 	}
@@ -103,7 +106,14 @@ func readJSONList[T any](r io.Reader, list *metav1.ListMeta, visit func(*T)) err
 	}
 	for _, item := range body.Items {
 		obj := new(T)
-		if err := decode(item, obj); err != nil {
+		if u, ok := any(obj).(*unstructured.Unstructured); ok {
+			// It insists on a kind, which the items of a built-in list leave out.
+			if err := decode(item, &u.Object); err != nil {
+				return err
+			}
+			u.SetAPIVersion(body.APIVersion)
+			u.SetKind(cmp.Or(u.GetKind(), strings.TrimSuffix(body.Kind, "List")))
+		} else if err := decode(item, obj); err != nil {
 			return err
 		}
 		visit(obj)

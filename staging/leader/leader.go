@@ -29,6 +29,10 @@ import (
 // ErrLost is what Run returns when the lease could not be kept.
 var ErrLost = errors.New("lost the leader lease")
 
+// ErrUnfinished is for work to return when writes of its own may still land. The lease is then left
+// to expire instead of being released, which gives them time before the next leader starts.
+var ErrUnfinished = errors.New("stopped before the outcome of every write was known")
+
 // Status is 1 for each lease that this process holds. Register it with the daemon's metrics.
 var Status = prometheus.NewGaugeVec(prometheus.GaugeOpts{
 	Name: "leader_election_master_status",
@@ -117,7 +121,9 @@ func Run(ctx context.Context, conn *kube.Conn, o Options, work func(context.Cont
 	if cause := <-lost; cause != nil {
 		return fmt.Errorf("%w %s/%s: %w", ErrLost, o.Namespace, o.Name, cause)
 	}
-	c.release(context.WithoutCancel(ctx))
+	if !errors.Is(err, ErrUnfinished) {
+		c.release(context.WithoutCancel(ctx))
+	}
 	return err
 }
 
