@@ -1,0 +1,140 @@
+package scheduler
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
+
+	"kermo.dev/test/internal/harness"
+)
+
+// intercept returns a kubeconfig whose requests reach the API server as the scheduler's, unless
+// handle reports that it has dealt with them.
+func (w *world) intercept(handle func(http.ResponseWriter, *http.Request) bool) string {
+	target, err := url.Parse(w.URL)
+	harness.Must(w.t, err)
+	proxy := httputil.NewSingleHostReverseProxy(target)
+	proxy.FlushInterval, proxy.ErrorLog = -1, log.New(io.Discard, "", 0)
+	proxy.Transport, err = rest.TransportFor(w.ConfigFor(w.t, "system:kube-scheduler"))
+	harness.Must(w.t, err)
+	server := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
+		if !handle(out, r) {
+			proxy.ServeHTTP(out, r)
+		}
+	}))
+	w.t.Cleanup(server.Close)
+	return harness.Kubeconfig(w.t, &rest.Config{Host: server.URL})
+}
+
+func atLeast(t testing.TB, what string, counter *atomic.Int32, n int32) {
+	t.Helper()
+	harness.Eventually(t, what, func() error {
+		if got := counter.Load(); got < n {
+			return fmt.Errorf("only %d times", got)
+		}
+		return nil
+	})
+}
+
+func TestRoomStaysReservedWhileABindingsOutcomeIsUnknown(t *testing.T) {
+	w := newWorld(t)
+	w.node("only", "2")
+	var tries atomic.Int32
+	var healed atomic.Bool
+	w.schedule("--kubeconfig=" + w.intercept(func(out http.ResponseWriter, r *http.Request) bool {
+		if !strings.HasSuffix(r.URL.Path, "/first/binding") || healed.Load() {
+			return false
+		}
+		if tries.Add(1) == 1 {
+			panic(http.ErrAbortHandler) // no answer: for all the scheduler knows, it may still land
+		}
+		http.Error(out, "not now", http.StatusForbidden) // which says nothing about the first try
+		return true
+	}))
+	w.pod("first", "2")
+	atLeast(t, "the binding is repeated", &tries, 3)
+	w.pod("second", "2")
+	w.wantPending("second", "1 Insufficient cpu")
+	healed.Store(true)
+	w.wantOn("first", "only")
+}
+
+func TestARefusedBindingGivesItsRoomBack(t *testing.T) {
+	w := newWorld(t)
+	w.node("only", "2")
+	w.schedule("--kubeconfig=" + w.intercept(func(out http.ResponseWriter, r *http.Request) bool {
+		refused := strings.HasSuffix(r.URL.Path, "/first/binding")
+		if refused {
+			http.Error(out, "against policy", http.StatusForbidden)
+		}
+		return refused
+	}))
+	w.pod("first", "2")
+	w.wantEvent("first", "FailedScheduling", "against policy")
+	w.pod("second", "2")
+	w.wantOn("second", "only")
+}
+
+const quickLease = "--leader-elect=true --leader-elect-lease-duration=3s --leader-elect-renew-deadline=2s --leader-elect-retry-period=200ms"
+
+func (w *world) holder() string {
+	lease, err := w.client.CoordinationV1().Leases(metav1.NamespaceSystem).Get(w.t.Context(), "kube-scheduler", metav1.GetOptions{})
+	harness.Must(w.t, err)
+	return ptr.Deref(lease.Spec.HolderIdentity, "")
+}
+
+func TestALeaderThatCannotRenewStopsBeforeTheNextStarts(t *testing.T) {
+	w := newWorld(t)
+	w.node("only", "3")
+	var cut atomic.Bool
+	var bindings atomic.Int32
+	first := w.schedule(append(strings.Fields(quickLease), "--kubeconfig="+w.intercept(func(out http.ResponseWriter, r *http.Request) bool {
+		if strings.HasSuffix(r.URL.Path, "/binding") {
+			bindings.Add(1)
+		}
+		lost := cut.Load() && strings.Contains(r.URL.Path, "/leases")
+		if lost {
+			out.WriteHeader(http.StatusBadGateway)
+		}
+		return lost
+	}))...)
+	w.pod("one", "1")
+	w.wantOn("one", "only")
+	firstHolder := w.holder()
+	second := w.schedule(strings.Fields(quickLease)...)
+
+	cut.Store(true)
+	harness.Eventually(t, "the lease changes hands", func() error {
+		if w.holder() == firstHolder {
+			return errors.New("not yet")
+		}
+		return nil
+	})
+	w.pod("two", "1")
+	w.wantOn("two", "only")
+	w.pod("too-large", "2") // the new leader knows of the old one's pod
+	w.wantPending("too-large", "Insufficient cpu")
+	if got := bindings.Load(); got != 1 {
+		t.Errorf("the first leader sent %d bindings, but led for only one", got)
+	}
+
+	if code := second.Stop(t); code != 0 || w.holder() != "" {
+		t.Errorf("after SIGTERM the exit code is %d and the lease is held by %q", code, w.holder())
+	}
+	cut.Store(false)
+	w.pod("three", "1")
+	w.wantOn("three", "only")
+	wantText(t, first.Log(), "standing by")
+}
