@@ -1,11 +1,13 @@
 package rest
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"kermo.dev/apiserver/internal/admission"
 	"kermo.dev/apiserver/internal/watchcache"
@@ -41,15 +43,18 @@ func (w *write) delete(options *metav1.DeleteOptions) (result, error) {
 }
 
 func (w *write) checkPreconditions(obj Object, want *metav1.Preconditions) error {
+	var failed error
 	switch {
 	case want == nil:
+		return nil
 	case want.UID != nil && *want.UID != obj.GetUID():
-		return w.conflict("Precondition failed: UID in precondition: %s, UID in object meta: %s", *want.UID, obj.GetUID())
+		failed = fmt.Errorf("the precondition asks for UID %s, and the object has %s: it was deleted and made again", *want.UID, obj.GetUID())
 	case want.ResourceVersion != nil && *want.ResourceVersion != obj.GetResourceVersion():
-		return w.conflict("Precondition failed: ResourceVersion in precondition: %s, ResourceVersion in object meta: %s",
-			*want.ResourceVersion, obj.GetResourceVersion())
+		failed = fmt.Errorf("the precondition asks for resourceVersion %s, and the object has %s", *want.ResourceVersion, obj.GetResourceVersion())
+	default:
+		return nil
 	}
-	return nil
+	return apierrors.NewConflict(schema.GroupResource{Group: w.kind.GroupVersion.Group, Resource: w.kind.Kind}, w.Name, failed)
 }
 
 func (w *write) admitDeletion(old Object, options *metav1.DeleteOptions) error {

@@ -3,6 +3,7 @@ package rest
 import (
 	"errors"
 	"fmt"
+	"net/http"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"kermo.dev/apiserver/internal/admission"
+	"kermo.dev/apiserver/internal/request"
 	"kermo.dev/apiserver/internal/watchcache"
 )
 
@@ -60,7 +62,7 @@ func (w *write) create(build func() (Object, error)) (result, error) {
 		}
 		generated := obj.GetName() == ""
 		if obj, err = w.admitNew(obj); err == nil && obj.GetResourceVersion() != "" && obj.GetResourceVersion() != "0" {
-			err = apierrors.NewInternalError(errors.New("resourceVersion should not be set on objects to be created"))
+			err = request.Error(http.StatusInternalServerError, "", "resourceVersion should not be set on objects to be created") // upstream's code
 		}
 		if err != nil {
 			w.finish(Aborted)
