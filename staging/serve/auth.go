@@ -31,12 +31,13 @@ type Authenticator struct {
 	conn      *kube.Conn
 	ttl       time.Duration
 	reviews   *cache.LRUExpireCache
+	revoked   *revokedList // nil if revocations are not heeded
 }
 
 // NewAuthenticator accepts client certificates under clientCAs, and bearer tokens that the API at
 // conn vouches for, which it remembers for ttl. Either may be nil, to accept none of that kind.
 func NewAuthenticator(clientCAs func() *x509.CertPool, conn *kube.Conn, ttl time.Duration) *Authenticator {
-	return &Authenticator{clientCAs, conn, ttl, cache.NewLRUExpireCache(cachedReviews)}
+	return &Authenticator{clientCAs: clientCAs, conn: conn, ttl: ttl, reviews: cache.NewLRUExpireCache(cachedReviews)}
 }
 
 // Authenticate returns the caller, AnonymousUser if there are no credentials, and an error (answer
@@ -65,8 +66,12 @@ func (a *Authenticator) byCertificate(chain []*x509.Certificate) (user authnv1.U
 	for _, cert := range chain[1:] {
 		options.Intermediates.AddCert(cert)
 	}
-	if _, err := chain[0].Verify(options); err != nil {
+	verified, err := chain[0].Verify(options)
+	if err != nil {
 		return user, fmt.Errorf("verifying the client certificate: %w", err)
+	}
+	if err := a.revoked.check(verified); err != nil {
+		return user, err
 	}
 	subject := chain[0].Subject
 	if subject.CommonName == "" {

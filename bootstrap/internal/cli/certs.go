@@ -35,7 +35,7 @@ func certsCommand() *cobra.Command {
 	renew := &cobra.Command{Use: "renew all|NAME...", Short: "Issue certificates again, with the names that they have", Args: cobra.MinimumNArgs(1), RunE: withLeaves(renewLeaves)}
 	source.addFlags(check.Flags())
 	source.addFlags(renew.Flags())
-	return group("certs", "Check and renew a control-plane node's certificates", check, renew,
+	return group("certs", "Check, renew and revoke certificates", check, renew, revokeCommand(),
 		&cobra.Command{Use: "certificate-key", Short: "Print a random key for --certificate-key", Args: cobra.NoArgs, Run: func(cmd *cobra.Command, _ []string) {
 			fmt.Fprintln(cmd.OutOrStdout(), pki.NewCertificateKey())
 		}},
@@ -124,6 +124,6 @@ func kubeconfigCommand() *cobra.Command {
 	source.addFlags(user.Flags())
 	user.Flags().StringVar(&name, "client-name", "", "the user's name")
 	user.Flags().StringSliceVar(&groups, "org", nil, "the user's groups")
-	user.Flags().DurationVar(&validity, "validity-period", config.Default().Cluster.CertificateValidity.Duration, "how long the certificate lasts; it cannot be revoked")
+	user.Flags().DurationVar(&validity, "validity-period", config.Default().Cluster.CertificateValidity.Duration, "how long the certificate lasts")
 	return group("kubeconfig", "Issue kubeconfigs", user)
 }
