@@ -1,0 +1,194 @@
+package device
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	deviceapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"kermo.dev/kubelet/internal/layout"
+	"kermo.dev/staging/podspec"
+)
+
+// ledger is what is kept on disk.
+type ledger struct {
+	// Resources have had a plugin, so a container that asks for one must wait for it.
+	Resources map[corev1.ResourceName]bool `json:"resources"`
+	Grants    []grant                      `json:"grants"`
+}
+
+type grant struct {
+	Pod       types.UID           `json:"pod"`
+	Container string              `json:"container"`
+	Resource  corev1.ResourceName `json:"resource"`
+	IDs       []string            `json:"ids"`
+}
+
+func (p *Plugins) load() error {
+	// What upstream's kubelet has granted is in its own checkpoint.
+	var upstream struct {
+		Data struct {
+			PodDeviceEntries []struct {
+				PodUID, ContainerName, ResourceName string
+				DeviceIDs                           map[string][]string // by NUMA node
+			}
+		}
+	}
+	p.ledger.Resources = map[corev1.ResourceName]bool{}
+	for file, into := range map[string]any{
+		p.dirs.Own("devices.json"): &p.ledger, filepath.Join(deviceapi.DevicePluginPath, "kubelet_internal_checkpoint"): &upstream,
+	} {
+		data, err := os.ReadFile(file)
+		if err == nil {
+			err = json.Unmarshal(data, into)
+		}
+		if err != nil && !os.IsNotExist(err) {
+			return fmt.Errorf("reading which devices are in use (drain the node and remove %s to start afresh): %w", file, err)
+		}
+	}
+	for _, e := range upstream.Data.PodDeviceEntries {
+		g := grant{types.UID(e.PodUID), e.ContainerName, corev1.ResourceName(e.ResourceName), slices.Concat(slices.Collect(maps.Values(e.DeviceIDs))...)}
+		p.ledger.Grants = append(slices.DeleteFunc(p.ledger.Grants, g.sameHolder), g)
+		p.ledger.Resources[g.Resource] = true
+	}
+	p.ledger.Grants = slices.DeleteFunc(p.ledger.Grants, func(g grant) bool {
+		_, err := os.Stat(p.dirs.Pod(g.Pod))
+		return os.IsNotExist(err)
+	})
+	return nil
+}
+
+func (g grant) sameHolder(other grant) bool {
+	return g.Pod == other.Pod && g.Container == other.Container && g.Resource == other.Resource
+}
+
+func (p *Plugins) save() error {
+	data, _ := json.Marshal(p.ledger) // strings always encode
+	return layout.WriteFile(p.dirs.Own("devices.json"), data, 0o600)
+}
+
+// Release frees a pod's devices.
+func (p *Plugins) Release(uid types.UID) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	before := len(p.ledger.Grants)
+	if p.ledger.Grants = slices.DeleteFunc(p.ledger.Grants, func(g grant) bool { return g.Pod == uid }); len(p.ledger.Grants) == before {
+		return nil
+	}
+	return p.save()
+}
+
+// Attach adds a container's devices to its configuration. Each run of it gets the same ones.
+func (p *Plugins) Attach(ctx context.Context, pod *corev1.Pod, c *corev1.Container, config *runtimeapi.ContainerConfig) error {
+	for _, name := range slices.Sorted(maps.Keys(c.Resources.Limits)) {
+		amount := c.Resources.Limits[name]
+		found, ids, err := p.choose(ctx, pod, grant{Pod: pod.UID, Container: c.Name, Resource: name}, int(amount.Value()))
+		if err == nil && found != nil {
+			err = found.attach(ctx, ids, config)
+		}
+		if err != nil {
+			return fmt.Errorf("devices of %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// choose returns no plugin for a resource that is not a device's.
+func (p *Plugins) choose(ctx context.Context, pod *corev1.Pod, g grant, count int) (*plugin, []string, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	found := p.plugins[g.Resource]
+	if !p.ledger.Resources[g.Resource] || count == 0 {
+		return nil, nil, nil
+	} else if found == nil {
+		return nil, nil, errors.New("their plugin is not registered")
+	}
+	if i := slices.IndexFunc(p.ledger.Grants, g.sameHolder); i >= 0 {
+		return found, p.ledger.Grants[i].IDs, nil
+	}
+	// The scheduler counts on a pod reusing the devices of its finished init containers.
+	taken, reusable := map[string]bool{}, map[string]bool{}
+	for _, other := range p.ledger.Grants {
+		finished := other.Pod == pod.UID && slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool {
+			return c.Name == other.Container && !podspec.IsSidecar(&c)
+		})
+		for _, id := range other.IDs {
+			if other.Resource == g.Resource {
+				taken[id], reusable[id] = taken[id] || !finished, finished
+			}
+		}
+	}
+	var first, free []string
+	for _, id := range slices.Sorted(maps.Keys(found.healthy)) {
+		if found.healthy[id] && !taken[id] {
+			if free = append(free, id); reusable[id] && len(first) < count {
+				first = append(first, id)
+			}
+		}
+	}
+	if len(free) < count {
+		return nil, nil, fmt.Errorf("%d are needed, and only %d are healthy and free", count, len(free))
+	}
+	for _, id := range slices.Concat(first, found.prefers(ctx, free, first, count), free) {
+		if len(g.IDs) < count && slices.Contains(free, id) && !slices.Contains(g.IDs, id) {
+			g.IDs = append(g.IDs, id)
+		}
+	}
+	p.ledger.Grants = append(p.ledger.Grants, g)
+	return found, g.IDs, p.save()
+}
+
+// prefers asks which devices go well together. The answer is only advice, and so is its absence.
+func (p *plugin) prefers(ctx context.Context, free, must []string, count int) []string {
+	if !p.options.GetPreferredAllocationAvailable {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	reply, err := p.GetPreferredAllocation(ctx, &deviceapi.PreferredAllocationRequest{
+		ContainerRequests: []*deviceapi.ContainerPreferredAllocationRequest{{AvailableDeviceIDs: free, MustIncludeDeviceIDs: must, AllocationSize: int32(count)}},
+	})
+	if err != nil || len(reply.ContainerResponses) == 0 {
+		return nil
+	}
+	return reply.ContainerResponses[0].DeviceIDs
+}
+
+func (p *plugin) attach(ctx context.Context, ids []string, config *runtimeapi.ContainerConfig) error {
+	reply, err := p.Allocate(ctx, &deviceapi.AllocateRequest{ContainerRequests: []*deviceapi.ContainerAllocateRequest{{DevicesIds: ids}}})
+	if err != nil {
+		return err
+	}
+	for _, r := range reply.ContainerResponses {
+		for key, value := range r.Envs { // first, so that the container's own win
+			config.Envs = slices.Insert(config.Envs, 0, &runtimeapi.KeyValue{Key: key, Value: []byte(value)})
+		}
+		for _, m := range r.Mounts {
+			config.Mounts = append(config.Mounts, &runtimeapi.Mount{HostPath: m.HostPath, ContainerPath: m.ContainerPath, Readonly: m.ReadOnly})
+		}
+		for _, d := range r.Devices {
+			config.Devices = append(config.Devices, &runtimeapi.Device{HostPath: d.HostPath, ContainerPath: d.ContainerPath, Permissions: d.Permissions})
+		}
+		for _, d := range r.CdiDevices {
+			config.CDIDevices = append(config.CDIDevices, &runtimeapi.CDIDevice{Name: d.Name})
+		}
+		for key, value := range r.Annotations {
+			config.Annotations[key] = cmp.Or(config.Annotations[key], value)
+		}
+	}
+	if p.options.PreStartRequired {
+		_, err = p.PreStartContainer(ctx, &deviceapi.PreStartContainerRequest{DevicesIds: ids})
+	}
+	return err
+}
