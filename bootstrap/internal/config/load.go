@@ -77,7 +77,7 @@ func (s *Settings) decode(document *configfile.Document) (unknown []error, err e
 		into = &s.Join
 	case "ClusterConfiguration":
 		into = &s.Cluster
-		if document.Has("etcd.external") {
+		if document.Has("etcd.external") && !document.Has("etcd.local") {
 			s.Cluster.Etcd.Local = nil
 		}
 	case "KubeletConfiguration":
