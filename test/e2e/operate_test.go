@@ -1,0 +1,124 @@
+//go:build slow
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"kermo.dev/test/internal/harness"
+	"kermo.dev/test/internal/localcluster"
+)
+
+func TestThreeControlPlanes(t *testing.T) {
+	c := cluster{localcluster.Up(t, localcluster.Options{Workers: 1, Flags: []string{"--control-planes=3"}})}
+	c.runSteps(t, []step{
+		{"writes go on without any one of them", cluster.anyOneMayStop},
+		{"one that is reset leaves etcd, and can join again", cluster.resetAndRejoin},
+		{"one that lost its disk replaces its member", cluster.rebuiltHostRejoins},
+		{"renewed certificates work after a restart", cluster.renewedCertificatesWork},
+		{"a reset worker keeps what was mounted, and joins again", cluster.workerIsReset},
+		{"up adds a worker", cluster.upAddsWorker},
+	})
+}
+
+// awaitWrite makes a ConfigMap, as soon as the cluster takes one.
+func (c cluster) awaitWrite(t *testing.T, name string) {
+	t.Helper()
+	harness.Eventually(t, "a write succeeds", func() error {
+		_, err := localcluster.Run(c.KubectlCommand(t, "create", "configmap", name, "--request-timeout=5s"))
+		if err != nil && strings.Contains(err.Error(), "already exists") {
+			return nil
+		}
+		return err
+	})
+}
+
+func (c cluster) awaitAPIServer(t *testing.T, node string) {
+	t.Helper()
+	harness.Eventually(t, "the apiserver of "+node+" is ready", func() error {
+		_, err := c.TryExec(t, node, "kubectl", "--kubeconfig=/etc/kubernetes/scheduler.conf", "get", "--raw=/readyz", "--request-timeout=5s")
+		return err
+	})
+}
+
+func (c cluster) anyOneMayStop(t *testing.T) {
+	for _, node := range []string{"cp1", "cp2", "cp3"} {
+		c.Local(t, "stop", node)
+		c.awaitWrite(t, "without-"+node)
+		c.Local(t, "start", node)
+		c.awaitAPIServer(t, node)
+	}
+	c.Kubectl(t, "get", "configmaps", "without-cp1", "without-cp2", "without-cp3")
+}
+
+// Of three members, two are a quorum. Were a fourth still listed, they would be none.
+func (c cluster) joinsAsThirdMember(t *testing.T, node string) {
+	uploaded := strings.Fields(c.Exec(t, "cp1", "kermoadm", "init", "phase", "upload-certs", "--upload-certs"))
+	join := strings.Fields(c.Exec(t, "cp1", "kermoadm", "token", "create", "--print-join-command", "--certificate-key", uploaded[len(uploaded)-1]))
+	c.Exec(t, node, join...)
+	c.Local(t, "stop", "cp1")
+	c.awaitWrite(t, "with-new-"+node)
+	c.Local(t, "start", "cp1")
+	c.awaitAPIServer(t, "cp1")
+}
+
+func (c cluster) resetAndRejoin(t *testing.T) {
+	_, err := c.TryExec(t, "cp3", "kermoadm", "reset")
+	mustFail(t, err, "nothing was changed")
+	c.Exec(t, "cp3", "kermoadm", "reset", "--force")
+	if left := c.Exec(t, "cp3", "find", "/etc/kubernetes", "/var/lib/etcd", "/var/lib/kubelet", "-type", "f"); left != "" {
+		t.Errorf("files are left:\n%s", left)
+	}
+	if left := c.Exec(t, "cp3", "ctr", "containers", "list", "-q"); left != "" {
+		t.Errorf("containers are left:\n%s", left)
+	}
+	etcdLog := c.Kubectl(t, "logs", "-n", "kube-system", "etcd-cp1")
+	mustContain(t, etcdLog, "removed member")
+	c.Kubectl(t, "delete", "node", "cp3")
+	c.joinsAsThirdMember(t, "cp3")
+}
+
+func (c cluster) rebuiltHostRejoins(t *testing.T) {
+	c.Local(t, "stop", "cp2")
+	harness.Must(t, os.RemoveAll(c.OnDisk("cp2", "/")))
+	c.Local(t, "start", "cp2")
+	c.awaitWrite(t, "without-disk")
+	c.Kubectl(t, "delete", "node", "cp2")
+	c.joinsAsThirdMember(t, "cp2")
+}
+
+func (c cluster) renewedCertificatesWork(t *testing.T) {
+	certificate := func() string { return c.Exec(t, "cp2", "cat", "/etc/kubernetes/pki/apiserver.crt") }
+	before := certificate()
+	mustContain(t, c.Exec(t, "cp2", "kermoadm", "certs", "check-expiration"), "apiserver ", "etcd-peer ", "admin.conf ", "364d")
+	c.Exec(t, "cp2", "kermoadm", "certs", "renew", "all")
+	if certificate() == before {
+		t.Error("the apiserver's certificate is the same")
+	}
+	c.Local(t, "stop", "cp2")
+	c.Local(t, "start", "cp2")
+	c.awaitAPIServer(t, "cp2")
+}
+
+func (c cluster) workerIsReset(t *testing.T) {
+	const volume = "/var/lib/kubelet/plugins/someones-volume"
+	c.Exec(t, "w1", "sh", "-ec", fmt.Sprintf("mkdir -p /srv/data %[1]s; echo precious > /srv/data/file; mount --bind /srv/data %[1]s", volume))
+	c.Exec(t, "w1", "kermoadm", "reset", "--force")
+	mustContain(t, c.Exec(t, "w1", "cat", "/srv/data/file"), "precious")
+	c.Kubectl(t, "delete", "node", "w1")
+	c.Exec(t, "w1", strings.Fields(c.Exec(t, "cp1", "kermoadm", "token", "create", "--print-join-command"))...)
+	c.awaitNode(t, "w1", true)
+	mustContain(t, c.runPod(t, "again", localcluster.DemoImage, "echo", "it runs"), "it runs")
+}
+
+func (c cluster) upAddsWorker(t *testing.T) {
+	c.Local(t, "up", "--workers=2")
+	if nodes := mustGet[corev1.NodeList](t, c, "nodes").Items; len(nodes) != 5 {
+		t.Errorf("there are %d nodes, want 5", len(nodes))
+	}
+}

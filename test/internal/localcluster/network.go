@@ -1,0 +1,83 @@
+package localcluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"kermo.dev/test/internal/harness"
+)
+
+// Proc returns the /proc folder of a running node's first process.
+func (c *Cluster) Proc(t testing.TB, node string) string {
+	t.Helper()
+	disk, err := os.Stat(c.OnDisk(node, "/"))
+	harness.Must(t, err)
+	processes, _ := filepath.Glob("/proc/[0-9]*")
+	for _, process := range processes {
+		root, err := os.Stat(process + "/root")
+		if command, _ := os.ReadFile(process + "/cmdline"); err == nil && os.SameFile(root, disk) && strings.Contains(string(command), "node-init") {
+			return process
+		}
+	}
+	t.Fatalf("%s is not running", node)
+	return ""
+}
+
+// Transport makes a new connection for each request, from a node's own network. URLs must name addresses.
+func (c *Cluster) Transport(t testing.TB, node string) *http.Transport {
+	t.Helper()
+	namespace := c.Proc(t, node) + "/ns/net"
+	dial := func(ctx context.Context, network, address string) (conn net.Conn, err error) {
+		err = inNetwork(namespace, func() (err error) {
+			conn, err = (&net.Dialer{Timeout: 2 * time.Second}).DialContext(ctx, network, address)
+			return err
+		})
+		return conn, err
+	}
+	return &http.Transport{DialContext: dial, DisableKeepAlives: true}
+}
+
+func inNetwork(namespace string, work func() error) error {
+	target, err := os.Open(namespace)
+	if err != nil {
+		return err
+	}
+	defer target.Close()
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	own, err := os.Open("/proc/thread-self/ns/net")
+	if err != nil {
+		return err
+	}
+	defer own.Close()
+	if err := unix.Setns(int(target.Fd()), unix.CLONE_NEWNET); err != nil {
+		return err
+	}
+	return errors.Join(work(), unix.Setns(int(own.Fd()), unix.CLONE_NEWNET))
+}
+
+// Get returns the trimmed body of a URL, which must answer 200.
+func Get(transport http.RoundTripper, url string) (string, error) {
+	response, err := (&http.Client{Transport: transport, Timeout: 10 * time.Second}).Get(url)
+	if err != nil {
+		return "", err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = fmt.Errorf("%s answered %s: %s", url, response.Status, body)
+	}
+	return strings.TrimSpace(string(body)), err
+}
