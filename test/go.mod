@@ -121,3 +121,7 @@ require (
 require kermo.dev/staging v0.0.0
 
 replace kermo.dev/staging => ../staging
+
+require kermo.dev/scheduler v0.0.0
+
+replace kermo.dev/scheduler => ../scheduler

@@ -12,5 +12,5 @@
 //     all nodes (ranking.go).
 //
 // The filters and scores (filter.go, score.go) are the same whether they run on those candidates or
-// on every node. Package reference states the rules without any of this, and tests compare the two.
+// on every node. The tests of package core state the rules without any of this, and compare the two.
 package place
