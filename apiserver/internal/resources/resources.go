@@ -8,6 +8,8 @@ import (
 	"go.uber.org/zap"
 
 	"kermo.dev/apiserver/internal/resources/apps"
+	"kermo.dev/apiserver/internal/resources/autoscaling"
+	"kermo.dev/apiserver/internal/resources/batch"
 	"kermo.dev/apiserver/internal/resources/certificates"
 	"kermo.dev/apiserver/internal/resources/coordination"
 	"kermo.dev/apiserver/internal/resources/core"
@@ -16,11 +18,15 @@ import (
 	"kermo.dev/apiserver/internal/resources/core/streams"
 	"kermo.dev/apiserver/internal/resources/discovery"
 	"kermo.dev/apiserver/internal/resources/events"
+	"kermo.dev/apiserver/internal/resources/flowcontrol"
 	"kermo.dev/apiserver/internal/resources/networking"
+	"kermo.dev/apiserver/internal/resources/node"
 	"kermo.dev/apiserver/internal/resources/podrules"
 	"kermo.dev/apiserver/internal/resources/policy"
 	"kermo.dev/apiserver/internal/resources/rbac"
+	"kermo.dev/apiserver/internal/resources/resource"
 	"kermo.dev/apiserver/internal/resources/scheduling"
+	"kermo.dev/apiserver/internal/resources/storage"
 	"kermo.dev/apiserver/internal/resources/upkeep"
 	"kermo.dev/apiserver/internal/rest"
 )
@@ -54,13 +60,19 @@ func Install(registry *rest.Registry, o *Options, log *zap.Logger) (*Upkeep, err
 
 		apps.Deployments(rules), apps.ReplicaSets(rules), apps.StatefulSets(rules), apps.DaemonSets(rules), apps.ControllerRevisions,
 		events.Newer(o.eventTTL),
+		autoscaling.Autoscalers, autoscaling.AutoscalersV1,
+		batch.Jobs(rules), batch.CronJobs(rules),
 		certificates.SigningRequests,
 		networking.NetworkPolicies, networking.Ingresses, networking.IngressClasses, networking.IPAddresses, networking.ServiceCIDRs,
 		policy.DisruptionBudgets,
 		rbac.Roles, rbac.RoleBindings, rbac.ClusterRoles, rbac.ClusterRoleBindings,
+		storage.Classes, storage.AttributesClasses, storage.Drivers, storage.Nodes, storage.Capacities, storage.Attachments,
 		scheduling.PriorityClasses,
 		coordination.Leases,
+		node.RuntimeClasses,
 		discovery.EndpointSlices,
+		resource.DeviceClasses, resource.Slices, resource.Claims, resource.ClaimTemplates,
+		flowcontrol.Schemas, flowcontrol.Levels,
 	)
 	return upkeep.New(registry, cluster, allocator.Repair, log), nil
 }
