@@ -88,12 +88,9 @@ func parseRanges(list string) (ranges []netip.Prefix, err error) {
 }
 
 func (o *Options) address(primary netip.Prefix) (netip.Addr, error) {
-	ip := o.advertiseAddress
-	if ip == nil || ip.IsUnspecified() {
-		var err error
-		if ip, err = utilnet.ResolveBindAddress(o.BindAddress); err != nil {
-			return netip.Addr{}, fmt.Errorf("finding this host's address (set --advertise-address): %w", err)
-		}
+	ip, err := o.advertised()
+	if err != nil {
+		return netip.Addr{}, fmt.Errorf("finding this host's address (set --advertise-address): %w", err)
 	}
 	address, _ := netip.AddrFromSlice(ip)
 	switch address = address.Unmap(); {
@@ -103,4 +100,20 @@ func (o *Options) address(primary netip.Prefix) (netip.Addr, error) {
 		return address, fmt.Errorf("the advertised address %s must be of the same family as the first Service range, %s", address, primary)
 	}
 	return address, nil
+}
+
+// Advertised returns the address at which the cluster reaches this server, or the loopback address
+// of a host that has no other.
+func (o *Options) Advertised() net.IP {
+	if ip, err := o.advertised(); err == nil {
+		return ip
+	}
+	return net.IPv4(127, 0, 0, 1)
+}
+
+func (o *Options) advertised() (net.IP, error) {
+	if o.advertiseAddress != nil && !o.advertiseAddress.IsUnspecified() {
+		return o.advertiseAddress, nil
+	}
+	return utilnet.ResolveBindAddress(o.BindAddress)
 }
