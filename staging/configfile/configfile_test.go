@@ -77,6 +77,8 @@ func TestComplaintsNameTheLineAndTheField(t *testing.T) {
 		"# nothing\n":                "f: the file is empty",
 		"name: a\nitems: caf\xe9\n":  "f:2: this is not UTF-8",
 		"name: {{ .Values.name }}\n": "template",
+		"name:\u00a0a\nitems: []\n":  "line 1 has a no-break space",
+		"```yaml\nname: a\n```\n":    "line 1 is a Markdown code fence",
 		"- a\n":                      "f:1: a document must be an object",
 		"items: &self [*self]\n":     "too deep",
 		bomb:                         "too large",

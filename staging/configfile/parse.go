@@ -39,13 +39,26 @@ func syntaxProblem(name string, text []byte, err error) error {
 	if _, err := fmt.Sscanf(p.Cause, "line %d:", &p.Line); err == nil {
 		_, p.Cause, _ = strings.Cut(p.Cause, ": ")
 	}
+	// The parser often notices a slip a line early or late, and never names these.
 	for i, line := range strings.Split(string(text), "\n") {
-		if i+1 >= p.Line && strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
-			p.Cause += fmt.Sprintf(" (line %d is indented with a tab, and YAML takes only spaces)", i+1)
+		if slip := slipIn(line); slip != "" && i+2 >= p.Line {
+			p.Cause += fmt.Sprintf(" (line %d %s)", i+1, slip)
 			break
 		}
 	}
 	return p
+}
+
+func slipIn(line string) string {
+	switch {
+	case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
+		return "is indented with a tab, and YAML takes only spaces"
+	case strings.Contains(line, "\u00a0"):
+		return "has a no-break space, as text copied from a web page does; replace it with a plain one"
+	case strings.HasPrefix(line, "```"):
+		return "is a Markdown code fence; remove it"
+	}
+	return ""
 }
 
 // jsonParser builds the tree that the YAML parser would, with line numbers.
