@@ -13,7 +13,7 @@ import (
 )
 
 func (w *world) why(kubeconfig string, args ...string) (string, error) {
-	cmd := exec.CommandContext(w.t.Context(), harness.Bin(w.t, "kermo-scheduler"), append([]string{"explain", "-n", w.namespace}, args...)...)
+	cmd := exec.CommandContext(w.t.Context(), harness.Bin(w.t, "kermoadm"), append([]string{"why", "-n", w.namespace}, args...)...)
 	cmd.Env = append(os.Environ(), "KUBECONFIG="+kubeconfig)
 	out, err := cmd.CombinedOutput()
 	return string(out), err
@@ -25,7 +25,6 @@ func (w *world) mustWhy(args ...string) string {
 	if err != nil {
 		w.t.Fatalf("%v: %s", err, out)
 	}
-	w.t.Log("\n" + out)
 	return out
 }
 

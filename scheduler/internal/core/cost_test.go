@@ -2,6 +2,8 @@ package core_test
 
 import (
 	"fmt"
+	"runtime"
+	"syscall"
 	"testing"
 	"time"
 
@@ -36,6 +38,8 @@ func BenchmarkCostPerPod(b *testing.B) {
 				for i := range nodes {
 					s.node(fmt.Sprint("node-", i), "16", func(n *corev1.Node) { n.Labels[corev1.LabelTopologyZone] = fmt.Sprint(i % 3) })
 				}
+				runtime.GC()
+				before := processorTime(b)
 				for i := 0; b.Loop(); i++ {
 					s.pod(fmt.Sprint(i), "100m", func(p *corev1.Pod) {
 						p.Labels = map[string]string{"app": fmt.Sprint(i / 100)}
@@ -46,7 +50,17 @@ func BenchmarkCostPerPod(b *testing.B) {
 					}
 					s.remove(fmt.Sprint(i - 10000))
 				}
+				b.ReportMetric(float64((processorTime(b)-before).Microseconds())/float64(b.N), "cpu-µs/pod")
 			})
 		}
 	}
+}
+
+// processorTime includes the garbage collector's threads, and not the time that other programs take.
+func processorTime(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+		b.Fatal(err)
+	}
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
