@@ -36,7 +36,7 @@ func StatusOf(err error) *metav1.Status {
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
 		status = apierrors.NewTimeoutError("the request ran out of time: "+err.Error(), 0).ErrStatus
 	default:
-		status = apierrors.NewInternalError(err).ErrStatus
+		status = Error(http.StatusInternalServerError, "", "%v", err).ErrStatus
 	}
 	status.TypeMeta = metav1.TypeMeta{Kind: "Status", APIVersion: "v1"}
 	if status.Code == 0 {

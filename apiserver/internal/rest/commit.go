@@ -15,6 +15,8 @@ type step struct {
 	obj    Object
 	old    Object
 	remove bool
+	// keepRevision answers at the old revision, as upstream does when an update releases an object.
+	keepRevision bool
 }
 
 // result is what a step came to.
@@ -115,8 +117,12 @@ func (w *write) commit(key string, current *watchcache.Entry, s step) (done resu
 	done = result{entry: draft, created: current == nil, removed: s.remove}
 	revision := revisionOf(current)
 	if !w.DryRun {
-		if revision, err = w.swap(draft, stored, revision, s.remove); err != nil {
+		written, err := w.swap(draft, stored, revision, s.remove)
+		if err != nil {
 			return result{}, err
+		}
+		if !s.keepRevision {
+			revision = written
 		}
 		done.committed = true
 		if s.remove && w.kind.AfterDelete != nil {

@@ -223,9 +223,5 @@ func (x *exchange) serverSideApply(live Object, body []byte, manager string) (_ 
 	if err != nil {
 		return nil, nil, err
 	}
-	obj := applied.(Object)
-	if obj.GetName() == "" {
-		obj.SetName(x.info.Name)
-	}
-	return obj, append(repeated, repeatedInJSON...), nil
+	return applied.(Object), append(repeated, repeatedInJSON...), nil
 }

@@ -8,6 +8,7 @@ import (
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"kermo.dev/apiserver/internal/managed"
@@ -16,9 +17,12 @@ import (
 func scaleEndpoint() *Endpoint {
 	f := newForm(autoscalingv1.SchemeGroupVersion.WithKind("Scale"), reflect.TypeFor[autoscalingv1.Scale]())
 	f.columns = eraseColumns([]Column[*autoscalingv1.Scale]{
-		{Name: "Name", Format: "name", Value: func(s *autoscalingv1.Scale, _ time.Time) any { return s.Name }},
+		{Name: "Name", Value: func(s *autoscalingv1.Scale, _ time.Time) any { return s.Name }},
 		{Name: "Desired", Type: "integer", Value: func(s *autoscalingv1.Scale, _ time.Time) any { return s.Spec.Replicas }},
 		{Name: "Available", Type: "integer", Value: func(s *autoscalingv1.Scale, _ time.Time) any { return s.Status.Replicas }},
+		{Name: "Age", Value: func(s *autoscalingv1.Scale, now time.Time) any {
+			return duration.HumanDuration(now.Sub(s.CreationTimestamp.Time))
+		}},
 	})
 	e := f.endpoint("scale", []string{"get", "patch", "update"}, (*exchange).serveStored)
 	e.tracker = sync.OnceValue(func() *managed.Tracker {

@@ -3,7 +3,6 @@ package rest
 import (
 	"errors"
 	"fmt"
-	"net/http"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
@@ -14,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"kermo.dev/apiserver/internal/admission"
-	"kermo.dev/apiserver/internal/request"
 	"kermo.dev/apiserver/internal/watchcache"
 )
 
@@ -62,7 +60,7 @@ func (w *write) create(build func() (Object, error)) (result, error) {
 		}
 		generated := obj.GetName() == ""
 		if obj, err = w.admitNew(obj); err == nil && obj.GetResourceVersion() != "" && obj.GetResourceVersion() != "0" {
-			err = request.Error(http.StatusInternalServerError, "", "resourceVersion should not be set on objects to be created") // upstream's code
+			err = errors.New("resourceVersion should not be set on objects to be created") // a 500, as upstream
 		}
 		if err != nil {
 			w.finish(Aborted)
@@ -154,7 +152,8 @@ func (w *write) update(e edit) (result, error) {
 		if err := w.settle(obj, old); err != nil {
 			return step{}, err
 		}
-		return step{obj: obj, old: old, remove: w.kind.released(obj, old)}, w.admit(obj, old)
+		released := w.kind.released(obj, old)
+		return step{obj: obj, old: old, remove: released, keepRevision: released}, w.admit(obj, old)
 	})
 }
 

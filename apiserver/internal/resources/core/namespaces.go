@@ -25,9 +25,11 @@ var Namespaces = rest.Resource[corev1.Namespace]{
 	Default:  defaultNamespace,
 	Prepare:  prepareNamespace,
 	Validate: declare.Always(checkFinalizers),
-	OnDelete: func(ns *corev1.Namespace) { ns.Status.Phase = corev1.NamespaceTerminating },
-	Held:     func(ns *corev1.Namespace) bool { return len(ns.Spec.Finalizers) > 0 },
-	Status:   &rest.Part[*corev1.Namespace]{Validate: declare.Always(checkPhase)},
+	OnDelete: func(ns *corev1.Namespace) {
+		ns.Status.Phase, ns.DeletionGracePeriodSeconds = corev1.NamespaceTerminating, nil
+	},
+	Held:   func(ns *corev1.Namespace) bool { return len(ns.Spec.Finalizers) > 0 },
+	Status: &rest.Part[*corev1.Namespace]{Validate: declare.Always(checkPhase)},
 	Parts: map[string]rest.Part[*corev1.Namespace]{"finalize": {
 		Verbs:    []string{"update"},
 		Prepare:  func(_ *rest.Call, ns, old *corev1.Namespace) { ns.Status = old.Status },
