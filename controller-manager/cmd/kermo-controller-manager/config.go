@@ -43,6 +43,9 @@ func (o *options) checkNumbers() (err error) {
 	check(c.Nodes.StartupGracePeriod > 0, "node-startup-grace-period", "positive")
 	check(c.CertificateLifetime > 0, "cluster-signing-duration", "positive")
 	check(c.MaxEndpointsPerSlice > 0 && c.MaxEndpointsPerSlice <= 1000, "max-endpoints-per-slice", "between 1 and 1000")
+	check(c.MaxMirroredAddresses > 0 && c.MaxMirroredAddresses <= 1000, "mirroring-max-endpoints-per-subset", "between 1 and 1000")
+	check(c.Autoscaler.Period > 0, "horizontal-pod-autoscaler-sync-period", "positive")
+	check(c.Autoscaler.Tolerance >= 0, "horizontal-pod-autoscaler-tolerance", "at least 0")
 	return err
 }
 
@@ -112,6 +115,7 @@ func (o *options) readTokenKey() error {
 	if err != nil {
 		return fmt.Errorf("--service-account-private-key-file: %w", err)
 	}
+	o.config.DigestKey = text
 	key, err := keyutil.ParsePrivateKeyPEM(text)
 	if signer, ok := key.(crypto.Signer); ok {
 		o.config.TokenSigner, err = serviceaccount.NewSigner(signer)

@@ -86,7 +86,18 @@ func (o *options) addFlags(fs *pflag.FlagSet) {
 	fs.IntVar(&o.maskSize6, "node-cidr-mask-size-ipv6", 64, "Prefix length of a node's IPv6 range.")
 
 	fs.IntVar(&c.MaxEndpointsPerSlice, "max-endpoints-per-slice", c.MaxEndpointsPerSlice, "Most endpoints in one EndpointSlice.")
+	fs.IntVar(&c.MaxMirroredAddresses, "mirroring-max-endpoints-per-subset", c.MaxMirroredAddresses, "Most addresses of an Endpoints subset that are copied into EndpointSlices.")
+	fs.BoolVar(&c.Provision, "enable-dynamic-provisioning", c.Provision, "Ask provisioners for a volume when none fits a claim.")
+	fs.BoolVar(&c.NeverForceDetach, "disable-force-detach-on-timeout", false, "Leave a mounted volume attached to an unhealthy node until that is declared out of service.")
 	fs.IntVar(&c.TerminatedPods, "terminated-pod-gc-threshold", c.TerminatedPods, "Finished pods to keep before the oldest are deleted; 0 keeps all.")
+
+	const prefix = "horizontal-pod-autoscaler-"
+	hpa := &c.Autoscaler
+	fs.DurationVar(&hpa.Period, prefix+"sync-period", hpa.Period, "How often each autoscaler reads its metrics.")
+	fs.DurationVar(&hpa.DownscaleWindow, prefix+"downscale-stabilization", hpa.DownscaleWindow, "How long metrics must ask for fewer pods before any go.")
+	fs.DurationVar(&hpa.CPUInitialization, prefix+"cpu-initialization-period", hpa.CPUInitialization, "How long after a pod's start its CPU use counts only if it is ready.")
+	fs.DurationVar(&hpa.ReadinessDelay, prefix+"initial-readiness-delay", hpa.ReadinessDelay, "A pod that turned unready this soon after its start counts as never having been ready.")
+	fs.Float64Var(&hpa.Tolerance, prefix+"tolerance", hpa.Tolerance, "Share by which a metric may miss its target without a change of size.")
 
 	fs.StringVar(&o.rootCAFile, "root-ca-file", "", "CA bundle that pods get for verifying the apiserver. The default is the kubeconfig's.")
 	fs.StringVar(&o.tokenKeyFile, "service-account-private-key-file", "", "RSA or ECDSA key that signs the tokens in service-account Secrets.")
@@ -129,4 +140,7 @@ var unsupportedFlags = slices.Concat(serve.UnsupportedFlags, []daemon.Unsupporte
 }, {
 	Flags:  []string{"concurrent-validating-admission-policy-status-syncs"},
 	Reason: "policies are not type-checked",
+}, {
+	Flags:  []string{"legacy-service-account-token-clean-up-period"},
+	Reason: "unused token Secrets are not revoked", Refuse: true,
 }})

@@ -85,7 +85,7 @@ func trimPod(pod *corev1.Pod) {
 	}
 	var volumes []corev1.Volume
 	for _, volume := range pod.Spec.Volumes {
-		if volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil || volume.Secret != nil {
+		if volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil {
 			volumes = append(volumes, volume)
 		}
 	}

@@ -6,35 +6,55 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
+	"kermo.dev/controller-manager/internal/controllers/attachdetach"
+	"kermo.dev/controller-manager/internal/controllers/autoscaler"
 	"kermo.dev/controller-manager/internal/controllers/bootstraptoken"
 	"kermo.dev/controller-manager/internal/controllers/clusterrole"
+	"kermo.dev/controller-manager/internal/controllers/configrestart"
+	"kermo.dev/controller-manager/internal/controllers/cronjob"
 	"kermo.dev/controller-manager/internal/controllers/csr"
 	"kermo.dev/controller-manager/internal/controllers/daemonset"
 	"kermo.dev/controller-manager/internal/controllers/deployment"
+	"kermo.dev/controller-manager/internal/controllers/disruption"
+	"kermo.dev/controller-manager/internal/controllers/endpoints"
 	"kermo.dev/controller-manager/internal/controllers/endpointslice"
+	"kermo.dev/controller-manager/internal/controllers/ephemeral"
 	"kermo.dev/controller-manager/internal/controllers/garbagecollector"
+	"kermo.dev/controller-manager/internal/controllers/job"
+	"kermo.dev/controller-manager/internal/controllers/mirroring"
 	"kermo.dev/controller-manager/internal/controllers/namespace"
 	"kermo.dev/controller-manager/internal/controllers/nodeipam"
 	"kermo.dev/controller-manager/internal/controllers/nodelifecycle"
 	"kermo.dev/controller-manager/internal/controllers/podgc"
 	"kermo.dev/controller-manager/internal/controllers/replicaset"
+	"kermo.dev/controller-manager/internal/controllers/resourcequota"
 	"kermo.dev/controller-manager/internal/controllers/rootca"
 	"kermo.dev/controller-manager/internal/controllers/serviceaccount"
+	"kermo.dev/controller-manager/internal/controllers/servicecidr"
+	"kermo.dev/controller-manager/internal/controllers/statefulset"
 	"kermo.dev/controller-manager/internal/controllers/tainteviction"
+	"kermo.dev/controller-manager/internal/controllers/ttlafterfinished"
+	"kermo.dev/controller-manager/internal/controllers/volumebinder"
+	"kermo.dev/controller-manager/internal/controllers/volumeprotection"
 	"kermo.dev/controller-manager/internal/loop"
 )
 
 // Config holds the settings of all controllers.
 type Config struct {
-	Nodes                nodelifecycle.Config
-	PodPools             []nodeipam.Pool
-	ServiceRanges        []netip.Prefix
-	MaxEndpointsPerSlice int
-	TerminatedPods       int
-	RootCA               []byte
-	TokenSigner          jose.Signer
-	Authorities          map[string]csr.Authority
-	CertificateLifetime  time.Duration
+	Nodes                       nodelifecycle.Config
+	PodPools                    []nodeipam.Pool
+	ServiceRanges               []netip.Prefix
+	MaxEndpointsPerSlice        int
+	TerminatedPods              int
+	RootCA                      []byte
+	TokenSigner                 jose.Signer
+	Authorities                 map[string]csr.Authority
+	CertificateLifetime         time.Duration
+	MaxMirroredAddresses        int
+	Autoscaler                  autoscaler.Config
+	Provision, NeverForceDetach bool
+	// DigestKey is a secret that all controller-managers of the cluster share.
+	DigestKey []byte
 }
 
 // Defaults returns upstream's settings.
@@ -45,6 +65,10 @@ func Defaults() Config {
 			EvictionRate: 0.1, SecondaryEvictionRate: 0.01, LargeZone: 50, UnhealthyZone: 0.55,
 		},
 		MaxEndpointsPerSlice: 100, TerminatedPods: 12500, CertificateLifetime: 365 * 24 * time.Hour,
+		MaxMirroredAddresses: 1000, Provision: true,
+		Autoscaler: autoscaler.Config{
+			Period: 15 * time.Second, DownscaleWindow: 5 * time.Minute, CPUInitialization: 5 * time.Minute, ReadinessDelay: 30 * time.Second, Tolerance: 0.1,
+		},
 	}
 }
 
@@ -59,8 +83,18 @@ var All = []Entry{
 	{"replicaset", "", "replicaset-controller", "replicaset", "concurrent-replicaset-syncs", plain(replicaset.Setup)},
 	{"replicationcontroller", "", "replication-controller", "replicationmanager", "concurrent-rc-syncs", plain(replicaset.SetupReplicationControllers)},
 	{"daemonset", "", "daemon-set-controller", "daemonset", "concurrent-daemonset-syncs", plain(daemonset.Setup)},
+	{"statefulset", "", "statefulset-controller", "statefulset", "concurrent-statefulset-syncs", plain(statefulset.Setup)},
+	{"job", "", "job-controller", "job", "concurrent-job-syncs", plain(job.Setup)},
+	{"cronjob", "", "cronjob-controller", "cronjob", "concurrent-cron-job-syncs", plain(cronjob.Setup)},
+	{"ttl-after-finished", "", "ttl-after-finished-controller", "ttl_jobs_to_delete", "concurrent-ttl-after-finished-syncs", plain(ttlafterfinished.Setup)},
+	{"horizontal-pod-autoscaler", "horizontalpodautoscaling", "horizontal-pod-autoscaler", "horizontalpodautoscaler", "concurrent-horizontal-pod-autoscaler-syncs",
+		func(c *loop.Controller, config *Config) { autoscaler.Setup(c, config.Autoscaler) }},
+	{"disruption", "", "disruption-controller", "disruption", "", plain(disruption.Setup)},
+	{"config-restart", "", "config-restart-controller", "config_restart", "",
+		func(c *loop.Controller, config *Config) { configrestart.Setup(c, config.DigestKey) }},
 
 	// Clean-up
+	{"resourcequota", "", "resourcequota-controller", "resourcequota_primary", "concurrent-resource-quota-syncs", plain(resourcequota.Setup)},
 	{"garbage-collector", "garbagecollector", "generic-garbage-collector", "garbage_collector_attempt_to_delete", "concurrent-gc-syncs", plain(garbagecollector.Setup)},
 	{"namespace", "", "namespace-controller", "namespace", "concurrent-namespace-syncs", plain(namespace.Setup)},
 	{"pod-garbage-collector", "podgc", "pod-garbage-collector", "orphaned_pods_nodes", "",
@@ -76,6 +110,21 @@ var All = []Entry{
 	// Services
 	{"endpointslice", "", "endpointslice-controller", "endpoint_slice", "concurrent-service-endpoint-syncs",
 		func(c *loop.Controller, config *Config) { endpointslice.Setup(c, config.MaxEndpointsPerSlice) }},
+	{"endpoints", "endpoint", "endpoint-controller", "endpoint", "concurrent-endpoint-syncs", plain(endpoints.Setup)},
+	{"endpointslice-mirroring", "endpointslicemirroring", "endpointslicemirroring-controller", "endpoint_slice_mirroring", "mirroring-concurrent-service-endpoint-syncs",
+		func(c *loop.Controller, config *Config) { mirroring.Setup(c, config.MaxMirroredAddresses) }},
+	{"service-cidr", "", "service-cidrs-controller", "ipaddresses", "", plain(servicecidr.Setup)},
+
+	// Storage
+	{"persistentvolume-binder", "", "persistent-volume-binder", "claims", "",
+		func(c *loop.Controller, config *Config) { volumebinder.Setup(c, config.Provision) }},
+	{"persistentvolume-expander", "", "expand-controller", "volume_expand", "", plain(volumebinder.SetupExpander)},
+	{"persistentvolume-attach-detach", "attachdetach", "attachdetach-controller", "pvcs", "",
+		func(c *loop.Controller, config *Config) { attachdetach.Setup(c, !config.NeverForceDetach) }},
+	{"persistentvolumeclaim-protection", "pvc-protection", "pvc-protection-controller", "pvcprotection", "", plain(volumeprotection.SetupClaims)},
+	{"persistentvolume-protection", "pv-protection", "pv-protection-controller", "pvprotection", "", plain(volumeprotection.SetupVolumes)},
+	{"volumeattributesclass-protection", "", "volumeattributesclass-protection-controller", "vacprotection", "", plain(volumeprotection.SetupAttributeClasses)},
+	{"ephemeral-volume", "", "ephemeral-volume-controller", "ephemeral_volume", "concurrent-ephemeralvolume-syncs", plain(ephemeral.Setup)},
 
 	// Identity
 	{"serviceaccount", "", "service-account-controller", "serviceaccount", "", plain(serviceaccount.Setup)},
@@ -102,7 +151,7 @@ func (config *Config) Lacks(e Entry) string {
 	switch {
 	case e.Name == "node-ipam" && len(config.PodPools) == 0:
 		return "--allocate-node-cidrs"
-	case e.Name == "serviceaccount-token" && config.TokenSigner == nil:
+	case e.Name == "serviceaccount-token" && config.TokenSigner == nil, e.Name == "config-restart" && len(config.DigestKey) == 0:
 		return "--service-account-private-key-file"
 	case e.Name == "root-ca-certificate-publisher" && len(config.RootCA) == 0:
 		return "--root-ca-file"

@@ -32,15 +32,15 @@ var absent = map[string]string{
 	"device-taint-eviction": devices, "resourceclaim": devices, "resource-claim": devices,
 	"kube-apiserver-serving-clustertrustbundle-publisher": gated, "podcertificaterequest-cleaner": gated, "selinux-warning": gated,
 	"storage-version-migrator": gated, "storageversion-garbage-collector": gated, "storage-version-gc": gated,
-	"validatingadmissionpolicy-status": "policies are not type-checked",
-	"persistentvolume-expander":        expansion, "persistentvolume-expand": expansion,
+	"validatingadmissionpolicy-status":    "policies are not type-checked",
+	"ttl":                                 "kubelets watch ConfigMaps and Secrets, and need no time to live for them",
+	"legacy-serviceaccount-token-cleaner": "token Secrets stay until they or their accounts are deleted",
 }
 
 const (
-	cloud     = "it belongs to a cloud controller manager"
-	devices   = "dynamic resource allocation is not supported"
-	gated     = "its feature is not supported"
-	expansion = "a CSI driver's own resizer expands its volumes"
+	cloud   = "it belongs to a cloud controller manager"
+	devices = "dynamic resource allocation is not supported"
+	gated   = "its feature is not supported"
 )
 
 // Select reads the value of --controllers, in which the first mention of a controller counts.

@@ -90,10 +90,7 @@ func Ports(service *corev1.Service, pod *corev1.Pod) (ports []corev1.EndpointPor
 }
 
 func namedPort(pod *corev1.Pod, name string, protocol corev1.Protocol) int32 {
-	sidecars := workload.Where(pod.Spec.InitContainers, func(c corev1.Container) bool {
-		return c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
-	})
-	for _, containers := range [][]corev1.Container{pod.Spec.Containers, sidecars} {
+	for _, containers := range [][]corev1.Container{pod.Spec.Containers, workload.Sidecars(pod)} {
 		for i := range containers {
 			for _, port := range containers[i].Ports {
 				if port.Name == name && port.Protocol == protocol {

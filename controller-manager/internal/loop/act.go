@@ -51,13 +51,14 @@ func (c *Controller) act(ctx context.Context, key api.Ref, plan *Plan, state *ke
 }
 
 // send makes a stage's writes in batches that double in size. The pods of one template tend to fail alike, as
-// under a quota, so once one has failed the others with its generateName are not tried.
+// under a quota, so once one has failed the others are not tried.
 func (c *Controller) send(ctx context.Context, writes []api.Write) (outcomes []outcome) {
-	hopeless := map[string]bool{}
+	hopeless := false
+	generated := func(w api.Write) bool { return w.Verb == api.Create && w.Object.GetGenerateName() != "" }
 	for size := 1; len(writes) > 0 && ctx.Err() == nil; size = min(2*size, c.env.Parallel) {
 		start := len(outcomes)
 		for ; len(writes) > 0 && len(outcomes)-start < size; writes = writes[1:] {
-			if write := writes[0]; write.Verb != api.Create || !hopeless[write.Object.GetGenerateName()] {
+			if write := writes[0]; !hopeless || !generated(write) {
 				outcomes = append(outcomes, c.prepare(write))
 			}
 		}
@@ -73,9 +74,7 @@ func (c *Controller) send(ctx context.Context, writes []api.Write) (outcomes []o
 		}
 		others.Wait()
 		for _, o := range batch {
-			if o.err != nil && o.Verb == api.Create && o.Object.GetGenerateName() != "" {
-				hopeless[o.Object.GetGenerateName()] = true
-			}
+			hopeless = hopeless || o.err != nil && !apierrors.IsAlreadyExists(o.err) && generated(o.Write)
 		}
 	}
 	return outcomes

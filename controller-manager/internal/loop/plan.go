@@ -218,3 +218,20 @@ func (p *Plan) Lookup(ref api.Ref) (live *metav1.PartialObjectMetadata, ok bool)
 	}
 	return live, err == nil
 }
+
+// CaughtUp reports whether a store holds every object that a namespace has now, for a decision that
+// rests on an object's absence. If it does not, the key is planned again shortly.
+func (p *Plan) CaughtUp(store *cache.Store, namespace string) bool {
+	items, err := p.server.List(p.ctx, api.Ref{Resource: store.Resource, Namespace: namespace})
+	if err != nil {
+		p.Fail(fmt.Errorf("listing %s: %w", store.Resource.GroupResource(), err))
+		return false
+	}
+	for i := range items {
+		if !store.Reached(cache.Revision(items[i].ResourceVersion)) {
+			p.After(200 * time.Millisecond)
+			return false
+		}
+	}
+	return true
+}

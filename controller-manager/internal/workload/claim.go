@@ -3,7 +3,6 @@ package workload
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -56,8 +55,8 @@ func Selects(selector *metav1.LabelSelector, obj metav1.Object) bool {
 }
 
 // Claim returns an owner's children. If some must first be adopted or released it plans that, and settled
-// is false: the caller plans nothing else this time. Members narrows the selector, if it is not nil.
-// The finalizers are taken off a child that is released.
+// is false: the caller plans nothing else this time. Member narrows the selector, if it is not nil.
+// The finalizers are put on a child that is adopted, and taken off one that is released.
 func (c Children[T]) Claim(p *loop.Plan, owner api.Object, selector *metav1.LabelSelector, member func(T) bool, finalizers ...string) (children []T, settled bool) {
 	if selector == nil || len(selector.MatchLabels)+len(selector.MatchExpressions) == 0 {
 		p.Fail(fmt.Errorf("%s has an empty selector, which would claim everything in its namespace", api.RefOf(owner)))
@@ -84,6 +83,9 @@ func (c Children[T]) Claim(p *loop.Plan, owner api.Object, selector *metav1.Labe
 	if live, _ := p.Lookup(api.RefOf(owner)); live != nil && live.UID == owner.GetUID() && live.DeletionTimestamp == nil {
 		for _, child := range orphans {
 			next := child.DeepCopyObject().(api.Object)
+			for _, finalizer := range finalizers {
+				next = loop.WithFinalizer(next, finalizer, true)
+			}
 			next.SetOwnerReferences(append(without(next.GetOwnerReferences(), owner), api.ControlledBy(owner)...))
 			p.Patch(child, next)
 		}
@@ -95,18 +97,21 @@ func without(references []metav1.OwnerReference, owner api.Object) []metav1.Owne
 	return slices.DeleteFunc(references, func(r metav1.OwnerReference) bool { return r.UID == owner.GetUID() })
 }
 
-// PodFailure returns the reason and message for a ReplicaFailure condition, if the last plan could not
-// create or delete a pod.
-func PodFailure(p *loop.Plan) (reason, message string, failed bool) {
-	if p.Refused == nil || p.Refused.Verb != api.Create && p.Refused.Verb != api.Delete {
-		return "", "", false
+// ReplicaFailure is the condition of an owner that cannot create or delete its pods.
+const ReplicaFailure = "ReplicaFailure"
+
+// WithFailure returns conditions that have ReplicaFailure exactly if the last plan could not create or
+// delete something. One that is there is kept as it is: each attempt names another pod, and a message that
+// changed with it would cause a write, and so an attempt ahead of the back-off.
+func WithFailure[C any](p *loop.Plan, conditions []C, isFailure func(C) bool, failure func(reason, message string) C) []C {
+	failed := p.Refused != nil && (p.Refused.Verb == api.Create || p.Refused.Verb == api.Delete)
+	switch {
+	case failed == slices.ContainsFunc(conditions, isFailure):
+		return conditions
+	case failed:
+		return append(slices.Clone(conditions), failure("Failed"+string(p.Refused.Verb), p.Refused.Err.Error()))
 	}
-	message = p.Refused.Err.Error()
-	if p.Refused.Verb == api.Create && p.Refused.Object.GetGenerateName() != "" {
-		// Each attempt draws a new name. A message that changed with it would cause a write, and so a new attempt.
-		message = strings.ReplaceAll(message, p.Refused.Name, p.Refused.Object.GetGenerateName())
-	}
-	return "Failed" + string(p.Refused.Verb), message, true
+	return slices.DeleteFunc(slices.Clone(conditions), isFailure)
 }
 
 // ConfigDigests is the annotation in which a workload remembers the configuration that its pods started with.

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -167,4 +168,23 @@ func Find[T any](items []T, matches func(*T) bool) *T {
 		}
 	}
 	return nil
+}
+
+// JobOutcome returns a Job's Complete or Failed condition, or nil while it has not finished.
+func JobOutcome(job *batchv1.Job) *batchv1.JobCondition {
+	return Find(job.Status.Conditions, func(c *batchv1.JobCondition) bool {
+		return (c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed) && c.Status == corev1.ConditionTrue
+	})
+}
+
+// Seconds converts a number from the API, which may be too large for a Duration, and is then a century.
+func Seconds(n int64) time.Duration {
+	return time.Duration(min(max(n, 0), 100*365*24*3600)) * time.Second
+}
+
+// Sidecars returns the init containers that keep running.
+func Sidecars(pod *corev1.Pod) []corev1.Container {
+	return Where(pod.Spec.InitContainers, func(c corev1.Container) bool {
+		return c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
+	})
 }

@@ -258,16 +258,8 @@ func (s *pass) delete(pod *corev1.Pod) {
 }
 
 func withFailure(p *loop.Plan, conditions []appsv1.DaemonSetCondition) []appsv1.DaemonSetCondition {
-	isFailure := func(c appsv1.DaemonSetCondition) bool { return c.Type == "ReplicaFailure" }
-	reason, message, failed := workload.PodFailure(p)
-	if failed && slices.ContainsFunc(conditions, isFailure) {
-		return conditions
-	}
-	conditions = slices.DeleteFunc(slices.Clone(conditions), isFailure)
-	if failed {
-		conditions = append(conditions, appsv1.DaemonSetCondition{
-			Type: "ReplicaFailure", Status: corev1.ConditionTrue, Reason: reason, Message: message, LastTransitionTime: p.Time(),
-		})
-	}
-	return conditions
+	isFailure := func(c appsv1.DaemonSetCondition) bool { return c.Type == workload.ReplicaFailure }
+	return workload.WithFailure(p, conditions, isFailure, func(reason, message string) appsv1.DaemonSetCondition {
+		return appsv1.DaemonSetCondition{Type: workload.ReplicaFailure, Status: corev1.ConditionTrue, Reason: reason, Message: message, LastTransitionTime: p.Time()}
+	})
 }

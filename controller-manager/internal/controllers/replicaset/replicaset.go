@@ -5,8 +5,6 @@
 package replicaset
 
 import (
-	"slices"
-
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -65,16 +63,8 @@ func plan(p *loop.Plan, owner api.Object, spec *appsv1.ReplicaSetSpec, condition
 }
 
 func withFailure(p *loop.Plan, conditions []appsv1.ReplicaSetCondition) []appsv1.ReplicaSetCondition {
-	isFailure := func(c appsv1.ReplicaSetCondition) bool { return c.Type == appsv1.ReplicaSetReplicaFailure }
-	reason, message, failed := workload.PodFailure(p)
-	if i := slices.IndexFunc(conditions, isFailure); failed && i >= 0 && conditions[i].Reason == reason {
-		return conditions
-	}
-	conditions = slices.DeleteFunc(slices.Clone(conditions), isFailure)
-	if failed {
-		conditions = append(conditions, appsv1.ReplicaSetCondition{
-			Type: appsv1.ReplicaSetReplicaFailure, Status: corev1.ConditionTrue, Reason: reason, Message: message, LastTransitionTime: p.Time(),
-		})
-	}
-	return conditions
+	isFailure := func(c appsv1.ReplicaSetCondition) bool { return c.Type == workload.ReplicaFailure }
+	return workload.WithFailure(p, conditions, isFailure, func(reason, message string) appsv1.ReplicaSetCondition {
+		return appsv1.ReplicaSetCondition{Type: workload.ReplicaFailure, Status: corev1.ConditionTrue, Reason: reason, Message: message, LastTransitionTime: p.Time()}
+	})
 }

@@ -88,7 +88,6 @@ func plan(p *loop.Plan, pod *corev1.Pod, taints []taint) {
 }
 
 func tolerated(p *loop.Plan, pod *corev1.Pod, t *taint) bool {
-	const forever = 100 * 365 * 24 * 3600 // more seconds would overflow a Duration
 	toleration := workload.Toleration(&pod.Spec, &t.Taint)
 	if toleration == nil || toleration.TolerationSeconds == nil {
 		return toleration != nil
@@ -100,5 +99,5 @@ func tolerated(p *loop.Plan, pod *corev1.Pod, t *taint) bool {
 	if arrived.After(since) {
 		since = arrived
 	}
-	return !p.Due(since.Add(time.Duration(min(max(*toleration.TolerationSeconds, 0), forever)) * time.Second))
+	return !p.Due(since.Add(workload.Seconds(*toleration.TolerationSeconds)))
 }
