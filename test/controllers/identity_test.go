@@ -106,6 +106,13 @@ func (s *scenario) grant(user, role string) {
 		roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: %q}, subjects: [{kind: User, name: %q}]}`, role, user))
 }
 
+// grantKermoRole makes up for the kermo: roles, which upstream's apiserver does not have.
+func (s *scenario) grantKermoRole(account string) {
+	if s.Impl == harness.Upstream {
+		s.grant("system:serviceaccount:kube-system:"+account, "cluster-admin")
+	}
+}
+
 func TestJoiningNodeGetsItsCertificate(t *testing.T) {
 	s := start(t)
 	s.grant("joiner", "system:certificates.k8s.io:certificatesigningrequests:nodeclient")
@@ -127,9 +134,7 @@ func TestJoiningNodeGetsItsCertificate(t *testing.T) {
 func TestKubeletGetsAServingCertificateForItsOwnNamesOnly(t *testing.T) {
 	kermoOnly(t)
 	s := start(t)
-	if s.Impl == harness.Upstream { // which lacks Kermo's roles
-		s.grant("system:serviceaccount:kube-system:certificate-controller", "cluster-admin")
-	}
+	s.grantKermoRole("certificate-controller")
 	s.nodes.add(t, "serving", s.ns, s.ns)
 	s.patch("nodes/serving", `{status: {addresses: [{type: InternalIP, address: 192.0.2.77}, {type: InternalIP, address: 10.96.0.1}]}}`, "status")
 	kubelet := s.ConfigFor(t, "system:node:serving", "system:nodes")

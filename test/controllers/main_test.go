@@ -37,7 +37,7 @@ func TestMain(m *testing.M) {
 // managerFlags shorten the timings that scenarios wait for, and lift upstream's rate limit.
 var managerFlags = []string{
 	"--node-monitor-period=500ms", "--node-monitor-grace-period=6s", "--node-eviction-rate=5", "--kube-api-qps=1000", "--kube-api-burst=1000",
-	"--max-endpoints-per-slice=4", "--cluster-cidr=10.244.0.0/16,fd00:10:244::/56",
+	"--max-endpoints-per-slice=4", "--cluster-cidr=10.244.0.0/16,fd00:10:244::/56", "--horizontal-pod-autoscaler-sync-period=1s",
 }
 
 // A cluster is a control plane with two simulated nodes, in the zones a and b.

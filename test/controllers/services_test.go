@@ -17,12 +17,15 @@ func TestEndpointsFollowPods(t *testing.T) {
 	s.create(pod("one", "labels: {app: web}", "slow-stop", "nodeName: node-a, hostname: h, subdomain: web"))
 	s.want("endpointslices", state+" .endpoints[*].zone .endpoints[*].hostname .ports[*].port", "true true false a h 8080")
 	s.is("endpointslices", ".endpoints[*].addresses[*]", s.get("pods/one", ".status.podIP"))
+	s.want("endpoints/web", ".subsets[*].addresses[*].targetRef.name .subsets[*].ports[*].port", "one 8080")
 	s.delete("pods/one")
 	s.want("endpointslices", state, "false true true")
 	s.patch("pods/one", `{metadata: {labels: {app: null}}}`)
 	s.create(pod("two", "labels: {app: web}", "unready", ""))
 	s.want("endpointslices", state+" .endpoints[*].targetRef.name", "false false false two")
+	s.want("endpoints/web", ".subsets[*].addresses .subsets[*].notReadyAddresses[*].targetRef.name", "two")
 	s.delete("services/web")
+	s.wantGone("endpoints")
 	s.wantGone("endpointslices")
 }
 
@@ -46,4 +49,25 @@ func TestTopologyHints(t *testing.T) {
 	s.until("endpointslices?kubernetes.io/service-name=auto", ".endpoints[*].hints.forZones[*].name", "lends one to zone b", func(got string) bool {
 		return got == "a b" || got == "b a"
 	})
+}
+
+func TestHandWrittenEndpointsAreMirrored(t *testing.T) {
+	s := start(t)
+	s.create(service("outside", "", ""), `{apiVersion: v1, kind: Endpoints, metadata: {name: outside},
+		subsets: [{addresses: [{ip: 192.0.2.5}], notReadyAddresses: [{ip: "2001:db8::5"}], ports: [{name: http, port: 81}]}]}`)
+	s.want("endpointslices", ".addressType .endpoints[*].addresses[*] .endpoints[*].conditions.ready", "IPv4 192.0.2.5 true IPv6 2001:db8::5 false")
+	s.patch("endpoints/outside", `{metadata: {labels: {endpointslice.kubernetes.io/skip-mirror: "true"}}}`)
+	s.wantGone("endpointslices")
+}
+
+func TestServiceCIDRStaysWhileAnAddressNeedsIt(t *testing.T) {
+	s := start(t)
+	s.create(`{apiVersion: networking.k8s.io/v1, kind: ServiceCIDR, metadata: {name: extra}, spec: {cidrs: [10.200.0.0/24]}}`,
+		`{apiVersion: networking.k8s.io/v1, kind: IPAddress, spec: {parentRef: {resource: services, namespace: $NS, name: web}},
+			metadata: {name: 10.200.0.9, labels: {ipaddress.kubernetes.io/ip-family: IPv4, ipaddress.kubernetes.io/managed-by: ipallocator.k8s.io}}}`)
+	s.want("servicecidrs/extra", condition("Ready", "status")+" .metadata.finalizers[*]", "True networking.k8s.io/service-cidr-finalizer")
+	s.delete("servicecidrs/extra")
+	s.want("servicecidrs/extra", condition("Ready", "reason"), "Terminating")
+	s.delete("ipaddresses/10.200.0.9")
+	s.wantGone("servicecidrs/extra")
 }
