@@ -14,6 +14,7 @@ import (
 
 	"kermo.dev/apiserver/internal/access"
 	"kermo.dev/apiserver/internal/discovery"
+	"kermo.dev/apiserver/internal/extensions"
 	"kermo.dev/apiserver/internal/openapi"
 	"kermo.dev/apiserver/internal/request"
 	"kermo.dev/apiserver/internal/resources"
@@ -82,7 +83,12 @@ func (o *options) run(stopping context.Context, log *zap.Logger) error {
 	if err != nil {
 		return err
 	}
-	admission, err := guard.Admission()
+	metrics := serve.NewRegistry()
+	extended, err := extensions.Install(registry, &o.extensions, guard.Authorizer(), metrics, log)
+	if err != nil {
+		return err
+	}
+	admission, err := extended.Admission(guard.Admission)
 	if err != nil {
 		return err
 	}
@@ -93,10 +99,12 @@ func (o *options) run(stopping context.Context, log *zap.Logger) error {
 	}
 	background.Go(func() { upkeep.Run(ctx) })
 	background.Go(func() { guard.Run(ctx) })
+	background.Go(func() { extended.Run(ctx) })
 
 	var health serve.Health
 	health.AddReady("etcd", reachable(stores, o.etcdHealthTimeout))
 	health.AddReady("etcd-readiness", reachable(stores, o.etcdReadyTimeout))
+	health.AddReady("extensions", promptly(extended.Ready))
 	health.AddReady("caches", promptly(registry.Loaded))
 	health.AddReady("system-objects", upkeep.Ready)
 	health.AddReady("access", guard.Ready)
@@ -106,21 +114,22 @@ func (o *options) run(stopping context.Context, log *zap.Logger) error {
 		}
 		return nil
 	})
-	background.Go(func() { announceReady(ctx, log, registry.Loaded, upkeep.Ready, guard.Ready) })
+	background.Go(func() { announceReady(ctx, log, extended.Ready, registry.Loaded, upkeep.Ready, guard.Ready) })
 
-	metrics := serve.NewRegistry()
 	metrics.MustRegister(registry)
 	metrics.MustRegister(slices.Concat(serving.Metrics(), store.Metrics(), access.Collectors())...)
 
 	mux := http.NewServeMux()
 	health.Install(mux)
 	mux.Handle("/metrics", serve.Metrics(metrics))
-	mux.Handle("/openapi/", openapi.Handler(registry))
+	documents := openapi.Handler(registry)
+	documents.Remotes = extended.Aggregator.Remotes
+	mux.Handle("/openapi/", documents)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { request.Fail(w, r, request.NoSuchPath()) })
 	if o.profiling {
 		mux.Handle("/debug/", serve.Debug())
 	}
-	(&discovery.Handler{Registry: registry, Address: o.access.Address}).Install(mux)
+	(&discovery.Handler{Registry: registry, Address: o.access.Address, Merge: extended.Aggregator.Merge}).Install(mux)
 	verbs := &rest.Handler{
 		Registry: registry, Admission: admission, Authorize: guard.Authorize,
 		WatchTimeout: time.Duration(o.watchTimeoutSeconds) * time.Second,
@@ -132,7 +141,7 @@ func (o *options) run(stopping context.Context, log *zap.Logger) error {
 		withdraw(ctx, upkeep, o.shutdownDelay)
 		drain()
 	})()
-	return server.Serve(open, guard.Wrap(route(verbs, mux)), registry.Serves)
+	return server.Serve(open, guard.Wrap(extended.Wrap(route(verbs, mux))), registry.Serves)
 }
 
 // route sends requests for resources to verbs, and all others to paths.

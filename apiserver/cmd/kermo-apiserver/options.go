@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"kermo.dev/apiserver/internal/access"
+	"kermo.dev/apiserver/internal/extensions"
 	"kermo.dev/apiserver/internal/resources"
 	"kermo.dev/apiserver/internal/rest"
 	"kermo.dev/apiserver/internal/serving"
@@ -22,10 +23,11 @@ import (
 )
 
 type options struct {
-	serving   serving.Options
-	store     store.Options
-	resources resources.Options
-	access    access.Options
+	serving    serving.Options
+	store      store.Options
+	resources  resources.Options
+	access     access.Options
+	extensions extensions.Options
 
 	etcdOverrides       []string
 	etcdHealthTimeout   time.Duration
@@ -43,6 +45,7 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 	o.store.AddFlags(flags)
 	o.resources.AddFlags(flags)
 	o.access.AddFlags(flags)
+	o.extensions.AddFlags(flags)
 
 	flags.StringSliceVar(&o.etcdOverrides, "etcd-servers-overrides", nil, "Resources that live in another etcd, as GROUP/RESOURCE#URL;URL, such as /events#https://10.0.0.9:2379.")
 	flags.DurationVar(&o.etcdHealthTimeout, "etcd-healthcheck-timeout", 2*time.Second, "How long /healthz waits for etcd.")

@@ -33,9 +33,8 @@ var unsupported = []daemon.Unsupported{{
 	Harmless: []string{"", "0"},
 	Reason:   "Kermo lacks this feature",
 }, {
-	Flags:    []string{"proxy-client-cert-file", "proxy-client-key-file"},
-	Switches: []string{"enable-aggregator-routing", "aggregator-reject-forwarding-redirect"},
-	Reason:   "aggregated APIs are not served",
+	Switches: []string{"aggregator-reject-forwarding-redirect"}, Harmless: []string{"true"},
+	Reason: "redirects from aggregated servers are always refused",
 }, {
 	Flags: []string{"egress-selector-config-file"}, Harmless: []string{""}, Refuse: true,
 	Reason: "Kermo would dial nodes and webhooks directly, and not through the proxy that it names",
