@@ -250,3 +250,30 @@ func TestAStatusIsReportedUntilThePodShowsIt(t *testing.T) {
 		t.Errorf("it is reported again: %+v", r)
 	}
 }
+
+func TestANodeKeptForANomineeDoesNotHideTheNodesLikeIt(t *testing.T) {
+	s := newScene(t)
+	s.node("kept", "64")
+	s.node("other", "2")
+	s.pod("x", "1", on("kept"))
+	s.pod("urgent", "64", priority(5))
+	s.pod("one", "1")
+	s.pod("two", "1") // the second of its kind, and so placed by a ranking
+	s.want("urgent evicts x", "one>other", "two>other")
+}
+
+func TestAPodThatLeavesOpensItsWholeZone(t *testing.T) {
+	s := newScene(t)
+	inZone := func(n *corev1.Node) { n.Labels[corev1.LabelTopologyZone] = "z" }
+	s.node("tiny", "1", inZone)
+	s.node("roomy", "8", inZone)
+	s.pod("loner", "1", on("tiny"), func(p *corev1.Pod) {
+		p.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
+			RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{TopologyKey: corev1.LabelTopologyZone, LabelSelector: &metav1.LabelSelector{}}},
+		}}
+	})
+	s.pod("web", "2")
+	s.want("web waits")
+	s.remove("loner")
+	s.want("web>roomy")
+}
