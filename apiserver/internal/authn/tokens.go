@@ -14,10 +14,10 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 )
 
-// A good token is believed this long without another look, as upstream does: so long it outlives the
-// pod, Secret or service account that it is bound to.
+// A good token is believed this long without another look: so long it outlives the pod, Secret or
+// service account that it is bound to.
 const (
-	tokenCacheTTL  = 10 * time.Second
+	tokenCacheTTL  = time.Second
 	tokenCacheSize = 16384
 )
 

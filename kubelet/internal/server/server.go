@@ -52,6 +52,7 @@ func New(log *zap.Logger, c *config.Config, conn *kube.Conn, runtime *cri.Client
 	}
 	s.authn = serve.NewAuthenticator(clientCAs, tokens, c.Authentication.Webhook.CacheTTL.Duration)
 	if conn != nil {
+		s.authn.RefuseRevoked(conn)
 		s.authz = serve.NewAuthorizer(conn, c.Authorization.Webhook.CacheAuthorizedTTL.Duration, c.Authorization.Webhook.CacheUnauthorizedTTL.Duration)
 	}
 

@@ -66,7 +66,7 @@ func (c *Cluster) StartEtcd(t testing.TB, flags ...string) *Daemon {
 	t.Helper()
 	url, peerURL := localURL(Port()), fmt.Sprintf("http://127.0.0.1:%d", Port())
 	p := NewProcess(t, Bin(t, "etcd"),
-		"--name=etcd", "--data-dir="+filepath.Join(c.Dir, "etcd"), "--log-level=warn",
+		"--name=etcd", "--data-dir="+filepath.Join(c.Dir, "etcd"), "--log-level=error",
 		"--listen-client-urls="+url, "--advertise-client-urls="+url,
 		"--listen-peer-urls="+peerURL, "--initial-advertise-peer-urls="+peerURL, "--initial-cluster=etcd="+peerURL,
 		"--cert-file="+c.PKI("etcd/server.crt"), "--key-file="+c.PKI("etcd/server.key"),

@@ -4,8 +4,11 @@ package access
 
 import (
 	"flag"
+	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -57,4 +60,17 @@ func TestRecordedDefaultsAreUpstreams(t *testing.T) {
 			compareWithRecord(t, filepath.Join(harness.Root(t), "apiserver/internal/access/defaults", resource+".jsonl"), lines.String())
 		}
 	}
+}
+
+func formatWalk(answers map[string]string) string {
+	lines := []string{"# Whom the apiserver of Kubernetes 1.34.3 lets in (+): anonymous, no role, viewer of ours, admin of theirs, node w1."}
+	for _, route := range slices.Sorted(maps.Keys(answers)) {
+		lines = append(lines, fmt.Sprint(answers[route], " ", route))
+	}
+	return strings.Join(lines, "\n") + "\n"
+}
+
+func TestRecordedWalkIsUpstreams(t *testing.T) {
+	c := start(t, harness.Upstream)
+	compareWithRecord(t, recordedWalk, formatWalk(walk(t, callers(t, c), c.URL, routes(t, c))))
 }

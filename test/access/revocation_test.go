@@ -1,0 +1,74 @@
+package access
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"kermo.dev/test/internal/harness"
+)
+
+func revoke(t *testing.T, kubeconfig, file string) (string, error) {
+	output, err := exec.CommandContext(t.Context(), harness.Bin(t, "kermoadm"), "certs", "revoke", file, "--kubeconfig", kubeconfig).CombinedOutput()
+	return string(output), err
+}
+
+func TestARevokedCertificateIsRefusedEverywhere(t *testing.T) {
+	t.Parallel()
+	c := start(t, harness.Kermo)
+	servers := []*harness.APIServer{c.APIServer, c.StartAPIServer(t, harness.Kermo)}
+	stolen, sibling := c.CA.Client(t, "root", "system:masters"), c.CA.Client(t, "root", "system:masters")
+	var watches []watch.Interface
+	for _, s := range servers {
+		watches = append(watches, do(harness.Clientset(t, s.ConfigWith(stolen)).CoreV1().Nodes().Watch(ctx, list)).must(t))
+	}
+	spared := do(harness.Clientset(t, c.ConfigWith(sibling)).CoreV1().Namespaces().Watch(ctx, list)).must(t)
+	defer spared.Stop()
+
+	output := do(revoke(t, c.AdminKubeconfig, tempFile(t, "stolen.crt", "%s", stolen.Cert))).must(t)
+	if !strings.Contains(output, "upstream") || !strings.Contains(output, "snapshot") {
+		t.Errorf("the warnings are missing from:\n%s", output)
+	}
+	for i, s := range servers {
+		for open := true; open; {
+			select {
+			case _, open = <-watches[i].ResultChan():
+			case <-time.After(harness.Patience):
+				t.Fatal("the watch goes on")
+			}
+		}
+		whoIs(t, s.ConfigWith(stolen)).fails(t, 401) // on the watch's own connection
+		whoIs(t, s.ConfigWith(sibling)).must(t)
+	}
+	newNamespace(t, c.Client(t), "later")
+	for name := ""; name != "later"; {
+		namespace, ok := (<-spared.ResultChan()).Object.(*corev1.Namespace)
+		if !ok {
+			t.Fatal("the watch of another certificate was ended too")
+		}
+		name = namespace.Name
+	}
+
+	c.Restart(t)
+	whoIs(t, c.ConfigWith(stolen)).fails(t, 401)
+	do(nodeClient(t, c, "w1").CoreV1().ConfigMaps("kube-system").Get(ctx, "kermo-revoked-certificates", get)).must(t)
+
+	do(revoke(t, c.AdminKubeconfig, harness.Kubeconfig(t, c.ConfigWith(sibling)))).must(t)
+	harness.Eventually(t, "a kubeconfig's certificate is refused", func() error { return whoIs(t, c.ConfigWith(sibling)).is(401) })
+	whoIs(t, c.ConfigWith(stolen)).fails(t, 401)
+}
+
+func TestRevokeRefusesWhatWouldLockEveryoneOut(t *testing.T) {
+	c := shared(t)
+	for file, want := range map[string]string{
+		c.PKI("ca.crt"): "certificate authority", c.AdminKubeconfig: "another administrator", c.PKI("sa.pub"): "neither a PEM certificate",
+	} {
+		if output, err := revoke(t, c.AdminKubeconfig, file); err == nil || !strings.Contains(output, want) {
+			t.Errorf("revoking %s: %v: %s", file, err, output)
+		}
+	}
+}
