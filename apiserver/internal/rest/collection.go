@@ -85,6 +85,20 @@ func (c *collection) read(ctx context.Context, key string, record store.Record) 
 	return entry, obj, nil
 }
 
+// sealedAsToday reports whether etcd's copy is under the key that a write would use now. The cached
+// entry cannot say: keys rotate while it stays the same.
+func (c *collection) sealedAsToday(ctx context.Context, key string) (bool, error) {
+	if c.transformer == nil {
+		return true, nil
+	}
+	record, _, err := c.Store.Get(ctx, c.Prefix+key)
+	if err != nil || record.Revision == 0 {
+		return false, err
+	}
+	_, stale, err := c.transformer.Open(ctx, c.Store.FullKey(record.Key), record.Value)
+	return !stale, err
+}
+
 func (c *collection) entryOf(key string, obj Object) (*watchcache.Entry, error) {
 	message, err := c.kind.form.marshal(obj)
 	if err != nil {

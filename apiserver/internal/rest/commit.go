@@ -109,7 +109,11 @@ func (w *write) commit(key string, current *watchcache.Entry, s step) (done resu
 		return result{}, err
 	}
 	if current != nil && !s.remove && !current.Stale {
-		if same, err := w.unchanged(current, draft, s); same || err != nil {
+		same, err := w.unchanged(current, draft, s)
+		if same && err == nil {
+			same, err = objects.sealedAsToday(w.Context, key)
+		}
+		if same || err != nil {
 			return result{entry: current}, err
 		}
 	}
