@@ -57,11 +57,11 @@ func TestCluster(t *testing.T) {
 		{"a loaded image runs", cluster.loadedImageRuns},
 		{"exec passes input and status", cluster.execIsTransparent},
 		{"a cut node is unreachable until healed", cluster.cutAndHeal},
+		{"every daemon stops cleanly on SIGTERM", cluster.daemonsStopCleanly},
 		{"a second cluster runs beside it, with an uplink", cluster.secondClusterHasUplink},
 		{"a stopped worker's pods move", cluster.stoppedWorkerIsLeft},
 		{"the Service outlives the control plane, which loses nothing", cluster.controlPlaneSurvivesPowerCut},
 		{"kubectl deletes the example", cluster.exampleIsDeleted},
-		{"every daemon stops cleanly on SIGTERM", cluster.daemonsStopCleanly},
 		{"down leaves nothing", cluster.downLeavesNothing},
 	})
 }

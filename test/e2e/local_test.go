@@ -114,6 +114,7 @@ func (c cluster) downLeavesNothing(t *testing.T) {
 		t.Fatalf("the node is in no cgroup of the cluster's:\n%s", membership)
 	}
 	mine := harness.WriteFile(t, filepath.Join(c.Dir, "notes.txt"), "not the cluster's")
+	harness.Must(t, os.RemoveAll(filepath.Join(c.Dir, "kubectl-cache"))) // the harness put it there
 	c.Local(t, "down")
 
 	if left := cgroupsNamed(t, group); len(left) > 0 {

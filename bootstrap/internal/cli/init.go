@@ -10,13 +10,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"kermo.dev/bootstrap/internal/config"
-	"kermo.dev/bootstrap/internal/pki"
 	"kermo.dev/bootstrap/internal/setup"
 )
 
 func initCommand() *cobra.Command {
 	settings := config.Default()
-	first, cluster := &settings.Init, &settings.Cluster
+	first := &settings.Init
 	bootstrap := config.Token{TTL: &metav1.Duration{}}
 	var options setup.InitOptions
 	cmd := &cobra.Command{
@@ -35,6 +34,18 @@ func initCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
+	addClusterFlags(flags, settings)
+	flags.StringVar(&bootstrap.Token, "token", "", "the token that nodes join with; by default a random one")
+	flags.DurationVar(&bootstrap.TTL.Duration, "token-ttl", config.DefaultTokenTTL, "how long the token lasts; 0 is for ever")
+	flags.BoolVar(&options.UploadCerts, "upload-certs", false, "store the CAs in the cluster, encrypted, for other control-plane nodes to fetch")
+	flags.BoolVar(&options.HideToken, "skip-token-print", false, "leave the token out of the output")
+	flags.BoolVar(&options.HideKey, "skip-certificate-key-print", false, "leave the certificate key out of the output")
+	cmd.AddCommand(group("phase", "Run one step of init", uploadCertsCommand(), addonCommand()))
+	return cmd
+}
+
+func addClusterFlags(flags *pflag.FlagSet, settings *config.Settings) {
+	first, cluster := &settings.Init, &settings.Cluster
 	addRunFlags(flags, &first.Run, "preflight, addon, addon/kube-proxy, addon/netd, addon/coredns, mark-control-plane, show-join-command")
 	addEndpointFlags(flags, &first.LocalAPIEndpoint, &first.CertificateKey)
 	flags.StringSliceVar(&cluster.APIServer.CertSANs, "apiserver-cert-extra-sans", nil, "more addresses and DNS names for the apiserver's certificate")
@@ -45,13 +56,6 @@ func initCommand() *cobra.Command {
 	flags.StringVar(&cluster.Networking.PodSubnet, "pod-network-cidr", "", "the pods' address range; with it, Kermo's pod network is installed")
 	flags.StringVar(&cluster.Networking.ServiceSubnet, "service-cidr", cluster.Networking.ServiceSubnet, "the Services' address range")
 	flags.StringVar(&cluster.Networking.DNSDomain, "service-dns-domain", cluster.Networking.DNSDomain, "the cluster's DNS domain")
-	flags.StringVar(&bootstrap.Token, "token", "", "the token that nodes join with; by default a random one")
-	flags.DurationVar(&bootstrap.TTL.Duration, "token-ttl", config.DefaultTokenTTL, "how long the token lasts; 0 is for ever")
-	flags.BoolVar(&options.UploadCerts, "upload-certs", false, "store the CAs in the cluster, encrypted, for other control-plane nodes to fetch")
-	flags.BoolVar(&options.HideToken, "skip-token-print", false, "leave the token out of the output")
-	flags.BoolVar(&options.HideKey, "skip-certificate-key-print", false, "leave the certificate key out of the output")
-	cmd.AddCommand(group("phase", "Run one step of init", uploadCertsCommand()))
-	return cmd
 }
 
 func addRunFlags(flags *pflag.FlagSet, run *config.Run, phases string) {
@@ -69,7 +73,7 @@ func addEndpointFlags(flags *pflag.FlagSet, endpoint *config.Endpoint, certifica
 	flags.StringVar(certificateKey, "certificate-key", "", "the key that the uploaded CAs are encrypted with")
 }
 
-// applyConfig loads --config, if it was given. The flags of addRunFlags win over the file, those
+// applyConfig loads --config, if it was given. The flags of addRunFlags add to or win over the file, those
 // that are named mix with it, and any other is refused, since the file has a field for it.
 func applyConfig(cmd *cobra.Command, settings *config.Settings, run *config.Run, mixable ...string) error {
 	path, _ := cmd.Flags().GetString("config")
@@ -88,7 +92,7 @@ func applyConfig(cmd *cobra.Command, settings *config.Settings, run *config.Run,
 		case "ignore-preflight-errors":
 			run.Node.IgnorePreflightErrors = append(run.Node.IgnorePreflightErrors, fromFlags.Node.IgnorePreflightErrors...)
 		case "skip-phases":
-			run.SkipPhases = fromFlags.SkipPhases
+			run.SkipPhases = append(run.SkipPhases, fromFlags.SkipPhases...)
 		case "dry-run":
 			run.DryRun = fromFlags.DryRun
 		default:
@@ -98,40 +102,4 @@ func applyConfig(cmd *cobra.Command, settings *config.Settings, run *config.Run,
 		}
 	})
 	return errors.Join(failures...)
-}
-
-func uploadCertsCommand() *cobra.Command {
-	var source clusterSource
-	var key string
-	var confirmed bool
-	cmd := &cobra.Command{
-		Use: "upload-certs", Short: "Store the CAs in the cluster again, encrypted, for two hours", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if !confirmed {
-				return errors.New("this puts the cluster's CA keys, encrypted, where any holder of a join token can fetch them: confirm with --upload-certs")
-			}
-			store, err := source.store(cmd)
-			if err != nil {
-				return err
-			}
-			conn, err := source.connect()
-			if err != nil {
-				return err
-			}
-			if key == "" {
-				key = pki.NewCertificateKey()
-			}
-			ctx, cancel := apiContext(cmd)
-			defer cancel()
-			if err := setup.UploadCerts(ctx, conn, store, key); err != nil {
-				return err
-			}
-			fmt.Fprintf(cmd.OutOrStdout(), "The certificate key is:\n%s\n", key)
-			return nil
-		},
-	}
-	source.addFlags(cmd.Flags())
-	cmd.Flags().BoolVar(&confirmed, "upload-certs", false, "confirm the upload")
-	cmd.Flags().StringVar(&key, "certificate-key", "", "the key to encrypt with; by default a random one")
-	return cmd
 }

@@ -23,6 +23,7 @@ import (
 // Files on a node's disk.
 const (
 	initConfig = "/etc/kermo/init.yaml"
+	addonsMark = "/var/lib/kermo/addons-created"
 	joinedMark = "/var/lib/kermo/joined"
 )
 
@@ -97,7 +98,19 @@ func (c *Cluster) initFirstNode(ctx context.Context, userConfig string) error {
 			return err
 		}
 	}
-	return c.provision(ctx, first, "kermoadm", "init", "--config", initConfig)
+	return c.provision(ctx, first, "kermoadm", "init", "--config", initConfig, "--skip-phases", config.PhaseDNS)
+}
+
+// addDNS comes once every node is Ready: before, both of its pods would land on the first.
+func (c *Cluster) addDNS(ctx context.Context) error {
+	first := c.nodes()[0]
+	if files.Exists(c.onDisk(first, addonsMark)) {
+		return nil
+	}
+	if _, err := c.output(ctx, first, nil, "kermoadm", "init", "phase", "addon", "all", "--config", initConfig); err != nil {
+		return err
+	}
+	return files.Write(c.onDisk(first, addonsMark), nil, 0o644)
 }
 
 // provision runs init or join on a node, and remembers that it finished.
@@ -129,7 +142,7 @@ func (c *Cluster) joinOtherNodes(ctx context.Context) error {
 	if len(planes)+len(workers) == 0 {
 		return nil
 	}
-	if err := c.awaitAPI(ctx); err != nil {
+	if err := c.await(ctx, apiReady); err != nil {
 		return err
 	}
 	command, err := c.output(ctx, first, nil, "kermoadm", "token", "create", "--ttl=1h", "--print-join-command")

@@ -18,27 +18,17 @@ import (
 
 const readyTimeout = 4 * time.Minute
 
+// A check says what is not ready yet.
+type check func(context.Context, *kube.Conn) error
+
 // await uses the node's own admin.conf: the user may have pointed DIR/kubeconfig at someone else.
-func (c *Cluster) await(ctx context.Context, check func(context.Context, *kube.Conn) error) error {
+func (c *Cluster) await(ctx context.Context, checks ...check) error {
 	conn, err := kube.Connect(c.onDisk(c.nodes()[0], layout.AdminKubeconfig), c.server())
 	if err != nil {
 		return err
 	}
-	return retry.Until(ctx, readyTimeout, func(ctx context.Context) error { return check(ctx, conn) })
-}
-
-func (c *Cluster) awaitAPI(ctx context.Context) error {
-	return c.await(ctx, func(ctx context.Context, conn *kube.Conn) error {
-		_, err := conn.GetRaw(ctx, "/readyz")
-		return err
-	})
-}
-
-func (c *Cluster) awaitReady(ctx context.Context) error {
-	fmt.Fprintln(c.out, "waiting for the nodes and the add-ons")
-	err := c.await(ctx, func(ctx context.Context, conn *kube.Conn) error {
-		// In this order, the first complaint is nearest to the cause: a node is not Ready without netd.
-		for _, check := range []func(context.Context, *kube.Conn) error{daemonSetsReady, c.nodesReady, dnsReady, takesPods} {
+	err = retry.Until(ctx, readyTimeout, func(ctx context.Context) error {
+		for _, check := range checks {
 			if err := check(ctx, conn); err != nil {
 				return err
 			}
@@ -49,6 +39,23 @@ func (c *Cluster) awaitReady(ctx context.Context) error {
 		return fmt.Errorf("the cluster is not ready: %w", err)
 	}
 	return nil
+}
+
+func (c *Cluster) awaitReady(ctx context.Context) error {
+	fmt.Fprintln(c.out, "waiting for the nodes and the add-ons")
+	// In this order, the first complaint is nearest to the cause: a node is not Ready without netd.
+	if err := c.await(ctx, apiReady, daemonSetsReady, c.nodesReady); err != nil {
+		return err
+	}
+	if err := c.addDNS(ctx); err != nil {
+		return err
+	}
+	return c.await(ctx, dnsReady, takesPods)
+}
+
+func apiReady(ctx context.Context, conn *kube.Conn) error {
+	_, err := conn.GetRaw(ctx, "/readyz")
+	return err
 }
 
 func (c *Cluster) nodesReady(ctx context.Context, conn *kube.Conn) error {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -59,8 +60,9 @@ func Init(ctx context.Context, settings *config.Settings, options InitOptions, o
 	if err := h.startKubelet(ctx, kubelet, true); err != nil {
 		return err
 	}
+	sets := append([]string{manifest.Access, manifest.Configs}, h.addons()...)
 	if h.DryRun {
-		return h.createAllObjects(ctx, nil)
+		return h.createSets(ctx, nil, sets)
 	}
 	if err := h.awaitStaticPods(ctx, pods...); err != nil {
 		return err
@@ -70,7 +72,7 @@ func Init(ctx context.Context, settings *config.Settings, options InitOptions, o
 	if err != nil {
 		return err
 	}
-	if err := h.createAllObjects(ctx, conn); err != nil {
+	if err := h.createSets(ctx, conn, sets); err != nil {
 		return err
 	}
 	if err := h.openForJoining(ctx, conn, options); err != nil {
@@ -117,25 +119,39 @@ func (h *host) makeCredentials(endpoint config.Endpoint) error {
 	return store.EnsureKubelet(h.Node.Name, "https://"+endpoint.HostPort())
 }
 
-func (h *host) createAllObjects(ctx context.Context, conn *kube.Conn) error {
+// addons lists those that the settings ask for.
+func (h *host) addons() (wanted []string) {
 	cluster := h.settings.Cluster
-	for _, set := range []struct {
-		name   string
-		wanted bool
-	}{
-		{manifest.Access, true},
-		{manifest.Configs, true},
-		{manifest.Proxy, !cluster.Proxy.Disabled && !h.Skips(config.PhaseProxy)},
-		{manifest.Netd, cluster.Networking.PodSubnet != "" && !h.Skips(config.PhaseNetd)},
-		{manifest.DNS, !cluster.DNS.Disabled && !h.Skips(config.PhaseDNS)},
-	} {
-		if set.wanted {
-			if err := h.createObjects(ctx, conn, set.name); err != nil {
-				return err
-			}
-		}
+	if !cluster.Proxy.Disabled && !h.Skips(config.PhaseProxy) {
+		wanted = append(wanted, manifest.Proxy)
 	}
-	return nil
+	if cluster.Networking.PodSubnet != "" && !h.Skips(config.PhaseNetd) {
+		wanted = append(wanted, manifest.Netd)
+	}
+	if !cluster.DNS.Disabled && !h.Skips(config.PhaseDNS) {
+		wanted = append(wanted, manifest.DNS)
+	}
+	return wanted
+}
+
+// Addon creates what is missing of one add-on, or of "all" that the settings ask for.
+func Addon(ctx context.Context, settings *config.Settings, name string, out io.Writer) error {
+	if err := completeInit(settings, InitOptions{}); err != nil {
+		return err
+	}
+	h := &host{Run: settings.Init.Run, settings: settings, out: out}
+	sets := h.addons()
+	if name != "all" {
+		if !slices.Contains(sets, name) {
+			return fmt.Errorf("these settings leave %s out: it is disabled or skipped, or it is netd without --pod-network-cidr", name)
+		}
+		sets = []string{name}
+	}
+	conn, err := kube.Connect(layout.AdminKubeconfig, "")
+	if err != nil {
+		return err
+	}
+	return h.createSets(ctx, conn, sets)
 }
 
 func (h *host) openForJoining(ctx context.Context, conn *kube.Conn, options InitOptions) error {

@@ -27,6 +27,15 @@ const (
 	certsTTL    = 2 * time.Hour
 )
 
+func (h *host) createSets(ctx context.Context, conn *kube.Conn, sets []string) error {
+	for _, set := range sets {
+		if err := h.createObjects(ctx, conn, set); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // createObjects creates those of a set that are missing. Those that exist may have been edited, and stay as they are.
 func (h *host) createObjects(ctx context.Context, conn *kube.Conn, set string) error {
 	authority, err := os.ReadFile(h.store().Path(pki.ClusterCA + ".crt"))
