@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -21,7 +22,13 @@ import (
 	"kermo.dev/test/internal/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) {
+	// The tests mostly wait, so more of them run at once than there are cores. -parallel still overrides it.
+	if err := flag.Set("test.parallel", "5"); err != nil {
+		panic(err)
+	}
+	harness.Main(m)
+}
 
 type cluster struct {
 	*harness.Cluster

@@ -123,14 +123,17 @@ func (s *service) setBackends(t testing.TB, backends ...backend) {
 	}
 }
 
-// settle waits until every proxy has applied all earlier changes.
-func (w *world) settle(t testing.TB) {
+// settle waits until the proxies of the nodes, or else all, have applied all earlier changes.
+func (w *world) settle(t testing.TB, nodes ...*node) {
 	t.Helper()
+	if len(nodes) == 0 {
+		nodes = w.nodes
+	}
 	marker := w.service(t, nil, ready(w.a)...)
-	for _, n := range w.nodes {
+	for _, n := range nodes {
 		for family := range 2 {
 			harness.Eventually(t, n.name+" has caught up", func() error {
-				_, err := n.ask("udp", marker.clusterIP(family), silence)
+				_, err := n.ask("udp", marker.clusterIP(family), silence/3)
 				return err
 			})
 		}

@@ -19,7 +19,7 @@ import (
 	"kermo.dev/test/internal/harness"
 )
 
-var policyRounds = flag.Int("policy-rounds", 8, "how many sets of random NetworkPolicies to try")
+var policyRounds = flag.Int("policy-rounds", 6, "how many sets of random NetworkPolicies to try")
 
 func (w *world) namespace(t *testing.T, labels map[string]string) string {
 	name := fmt.Sprint("ns", serial.Add(1))

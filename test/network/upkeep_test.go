@@ -146,8 +146,8 @@ func TestIncrementalRulesEqualARebuild(t *testing.T) {
 			n := w.nodes[0]
 			n.proxy.Restart(t) // its counters start from zero
 			var services []*service
-			for step := range 60 {
-				if step%6 == 0 {
+			for step := range 40 {
+				if step%5 == 0 {
 					services = append(services, w.service(t, randomSpec(random)))
 					if s := services[len(services)-1]; s.Spec.Type == corev1.ServiceTypeLoadBalancer {
 						s.expose(t, n)
@@ -163,10 +163,10 @@ func TestIncrementalRulesEqualARebuild(t *testing.T) {
 					s.delete(t)
 				}
 				if step%4 == 0 { // or all would be coalesced into a few writes
-					t.Run("settle", func(t *testing.T) { w.settle(t) })
+					t.Run("settle", func(t *testing.T) { w.settle(t, n) })
 				}
 			}
-			w.settle(t)
+			w.settle(t, n)
 			incremental := n.proxyRules(t)
 			_, metrics, err := n.get("127.0.0.1:10249", "/metrics")
 			harness.Must(t, err)

@@ -10,6 +10,7 @@ package network
 import (
 	"context"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"io"
 	"net"
@@ -30,7 +31,13 @@ import (
 	"kermo.dev/test/internal/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) {
+	// The tests mostly wait, so more of them run at once than there are cores. -parallel still overrides it.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
+	harness.Main(m)
+}
 
 const (
 	clusterCIDR = "10.244.0.0/16,fd00:244::/48"

@@ -151,13 +151,13 @@ func (k *Keeper) warn(reason, format string, args ...any) {
 
 func (k *Keeper) reportMembers(state *cluster.State) {
 	sick := state.Select(func(m *cluster.Member) bool { return !m.Healthy && !m.Learner })
-	switch names := strings.Trim(fmt.Sprint(sick), "[]"); {
-	case names == k.problems:
-	case names == "":
-		k.problems = names
+	names := strings.Trim(fmt.Sprint(sick), "[]")
+	if names == k.problems {
+		return
+	}
+	if k.problems = names; len(sick) == 0 {
 		k.note("EtcdHealthy", "all members are healthy")
-	default:
-		k.problems = names
+	} else {
 		k.warn("EtcdMemberUnhealthy", "the cluster survives %d more failures; %s", state.Spare(), state.Problems())
 	}
 }

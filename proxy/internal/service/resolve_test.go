@@ -45,9 +45,9 @@ func outcome(f *Frontend) string {
 	if f.Drop {
 		return "drop"
 	}
-	var numbers []byte
+	var numbers []int
 	for _, target := range f.Targets {
-		numbers = append(numbers, target.Addr().As4()[3])
+		numbers = append(numbers, int(target.Addr().As4()[3]))
 	}
 	return fmt.Sprint(numbers)
 }
