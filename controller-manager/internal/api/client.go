@@ -12,7 +12,7 @@ import (
 // Client is a typed client for a resource that is only known at run time.
 type Client interface {
 	Each(ctx context.Context, visit func(Object)) (resourceVersion string, err error)
-	Watch(ctx context.Context, options metav1.ListOptions, handle func(watch.EventType, Object)) error
+	Follow(ctx context.Context, list func(context.Context) (string, error), handle func(watch.EventType, Object))
 	// Send makes a Create or Update.
 	Send(ctx context.Context, write Write) (resourceVersion string, err error)
 }
@@ -37,11 +37,8 @@ func (c client[T]) Each(ctx context.Context, visit func(Object)) (string, error)
 	return list.ResourceVersion, err
 }
 
-func (c client[T]) Watch(ctx context.Context, options metav1.ListOptions, handle func(watch.EventType, Object)) error {
-	return c.typed.Watch(ctx, options, func(kind watch.EventType, obj *T) error {
-		handle(kind, any(obj).(Object))
-		return nil
-	})
+func (c client[T]) Follow(ctx context.Context, list func(context.Context) (string, error), handle func(watch.EventType, Object)) {
+	c.typed.Follow(ctx, metav1.ListOptions{}, list, func(kind watch.EventType, obj *T) { handle(kind, any(obj).(Object)) })
 }
 
 func (c client[T]) Send(ctx context.Context, write Write) (_ string, err error) {

@@ -103,7 +103,8 @@ func (w Wanted) Pack(p *loop.Plan, existing []*discoveryv1.EndpointSlice, meta m
 	for _, d := range drafts {
 		sameFamily := func(slice *discoveryv1.EndpointSlice) bool { return slice.AddressType == d.next.AddressType }
 		if i := slices.IndexFunc(spare, sameFamily); d.seen == nil && i >= 0 {
-			d.seen, spare = spare[i], slices.Delete(spare, i, i+1)
+			d.seen = spare[i]
+			spare = slices.Delete(spare, i, i+1)
 		}
 		if d.seen == nil {
 			d.next.ObjectMeta = meta
@@ -157,7 +158,8 @@ func (g *group) pack(existing []*discoveryv1.EndpointSlice, limit int) (drafts [
 	for len(rest) > 0 || len(drafts) == 0 {
 		i := slices.IndexFunc(drafts, func(d *draft) bool { return len(d.next.Endpoints)+len(rest) <= limit })
 		if i < 0 {
-			i, drafts = len(drafts), append(drafts, &draft{next: &discoveryv1.EndpointSlice{AddressType: g.family, Ports: g.ports}})
+			i = len(drafts)
+			drafts = append(drafts, &draft{next: &discoveryv1.EndpointSlice{AddressType: g.family, Ports: g.ports}})
 		}
 		fill(drafts[i])
 	}

@@ -30,6 +30,9 @@ import (
 const (
 	firstRetry = 20 * time.Millisecond
 	lastRetry  = 2 * time.Minute
+	// hiccups is how many timeouts or server errors in a row are kept out of an object's conditions,
+	// on which deployment tools give up.
+	hiccups = 3
 )
 
 // Queue holds the keys that wait to be planned, each once.
@@ -163,7 +166,9 @@ func (c *Controller) Step(ctx context.Context, key api.Ref) {
 	case failed != nil && stale(failed):
 		c.retry(key, state, nil)
 	case failed != nil:
-		state.refused = failed
+		if refused(failed.Err) || state.failures >= hiccups {
+			state.refused = failed
+		}
 		err := fmt.Errorf("%s %s: %w", failed.Verb, failed.Ref, failed.Err)
 		if !apierrors.HasStatusCause(failed.Err, corev1.NamespaceTerminatingCause) {
 			about := key

@@ -11,10 +11,10 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/lru"
+	"k8s.io/utils/ptr"
 
 	"kermo.dev/controller-manager/internal/api"
 	"kermo.dev/controller-manager/internal/cache"
@@ -51,14 +51,21 @@ func finalizing(obj api.Object) bool {
 	return obj != nil && (awaits(obj, metav1.FinalizerDeleteDependents) || awaits(obj, metav1.FinalizerOrphanDependents))
 }
 
+func sameOwner(a, b metav1.OwnerReference) bool {
+	return a.UID == b.UID && a.Name == b.Name && a.Kind == b.Kind && a.APIVersion == b.APIVersion && ptr.Equal(a.BlockOwnerDeletion, b.BlockOwnerDeletion)
+}
+
 func (g *collector) observe(resource *api.Resource, before, after api.Object) {
-	ownersChanged := before == nil || after == nil || !equality.Semantic.DeepEqual(before.GetOwnerReferences(), after.GetOwnerReferences())
+	ownersChanged := before == nil || after == nil || !slices.EqualFunc(before.GetOwnerReferences(), after.GetOwnerReferences(), sameOwner)
 	if finalizing(after) || after != nil && ownersChanged && len(after.GetOwnerReferences()) > 0 {
 		g.Enqueue(resource.Ref(after))
 	}
-	if before != nil && ownersChanged {
-		for _, owner := range before.GetOwnerReferences() {
-			if ref, known := g.locate(&owner, before); known && finalizing(g.cached(ref)) {
+	for _, obj := range []api.Object{before, after} {
+		if obj == nil || !ownersChanged {
+			continue
+		}
+		for _, owner := range obj.GetOwnerReferences() {
+			if ref, known := g.locate(&owner, obj); known && finalizing(g.cached(ref)) {
 				g.Enqueue(ref)
 			}
 		}

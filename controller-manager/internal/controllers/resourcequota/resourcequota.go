@@ -83,8 +83,9 @@ func (c *controller) plan(p *loop.Plan, quota *corev1.ResourceQuota) {
 		}
 	}
 	recount()
+	quietAt := c.lastChange(quota, p.Now).Add(quiet)
 	if len(falling) > 0 {
-		if c.quiet(p, quota) && !slices.ContainsFunc(falling, func(store *cache.Store) bool { return !p.CaughtUp(store, quota.Namespace) }) {
+		if p.Due(quietAt) && !slices.ContainsFunc(falling, func(store *cache.Store) bool { return !p.CaughtUp(store, quota.Namespace) }) {
 			recount()
 		} else {
 			for name, now := range next.Status.Used {
@@ -97,11 +98,11 @@ func (c *controller) plan(p *loop.Plan, quota *corev1.ResourceQuota) {
 	p.Status(quota, &next)
 }
 
-func (c *controller) quiet(p *loop.Plan, quota *corev1.ResourceQuota) bool {
+func (c *controller) lastChange(quota *corev1.ResourceQuota, now time.Time) time.Time {
 	last, ok := c.changed.Load(quota.UID)
 	if !ok || last.(version).resourceVersion != quota.ResourceVersion {
-		last = version{quota.ResourceVersion, p.Now}
+		last = version{quota.ResourceVersion, now}
 		c.changed.Store(quota.UID, last)
 	}
-	return p.Due(last.(version).since.Add(quiet))
+	return last.(version).since
 }
