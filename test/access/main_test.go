@@ -81,7 +81,7 @@ func (o outcome[T]) fails(t testing.TB, code int, words ...string) {
 }
 
 func (o outcome[T]) is(code int, words ...string) error {
-	status, _ := o.err.(apierrors.APIStatus) //nolint:errorlint // the client does not wrap these
+	status, _ := o.err.(apierrors.APIStatus)
 	if status == nil || int(status.Status().Code) != code {
 		return fmt.Errorf("got the error %q, want status %d", fmt.Sprint(o.err), code)
 	}

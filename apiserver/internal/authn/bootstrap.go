@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,12 +21,18 @@ import (
 // bootstrapTokens accepts the tokens with which nodes join. Each has a Secret in kube-system.
 func bootstrapTokens(reg *rest.Registry) tokenSource {
 	client := rest.ClientFor[corev1.Secret](reg)
+	// Anyone can make up tokens, so only a few a second are worth a read of etcd.
+	misses := rate.NewLimiter(10, 20)
 	return func(ctx context.Context, token bearer) (none tokenResult, _ error) {
 		id, password, err := tokens.ParseToken(token.raw)
 		if err != nil {
 			return none, nil
 		}
-		secret, err := lookUp(ctx, client, metav1.NamespaceSystem, bootstrapapi.BootstrapTokenSecretPrefix+id)
+		name := bootstrapapi.BootstrapTokenSecretPrefix + id
+		secret, err := client.Cached(ctx, metav1.NamespaceSystem, name)
+		if err != nil && (!apierrors.IsNotFound(err) || misses.Allow()) {
+			secret, err = lookUpLive(ctx, client, metav1.NamespaceSystem, name)
+		}
 		if apierrors.IsNotFound(err) {
 			return none, nil
 		} else if err != nil {

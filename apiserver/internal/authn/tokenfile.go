@@ -46,7 +46,7 @@ func readTokenFile(path string) (*staticTokens, error) {
 		} else if err != nil {
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}
-		if len(record) == 1 && record[0] == "" { // a line of spaces
+		if record = tidy(record); strings.Join(record, "") == "" {
 			continue
 		}
 		line, _ := reader.FieldPos(0)
@@ -55,15 +55,22 @@ func readTokenFile(path string) (*staticTokens, error) {
 		switch {
 		case len(record) < 3 || record[0] == "" || record[1] == "":
 			return nil, fmt.Errorf("%s:%d: a line needs a token, a user and a UID, separated by commas", path, line)
-		case len(record) > 4:
+		case len(record) > 4 && strings.Join(record[4:], "") != "":
 			return nil, fmt.Errorf(`%s:%d: too many columns; put several groups in quotes: "a,b"`, path, line)
 		case repeated:
 			return nil, fmt.Errorf("%s:%d: this token stands on an earlier line too", path, line)
 		}
 		u := user.DefaultInfo{Name: record[1], UID: record[2]}
-		if len(record) == 4 && record[3] != "" {
-			u.Groups = strings.Split(record[3], ",")
+		if len(record) > 3 && record[3] != "" {
+			u.Groups = tidy(strings.Split(record[3], ","))
 		}
 		tokens[key] = u
 	}
+}
+
+func tidy(values []string) []string {
+	for i, value := range values {
+		values[i] = strings.TrimSpace(value)
+	}
+	return values
 }

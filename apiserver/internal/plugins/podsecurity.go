@@ -118,17 +118,23 @@ func (p *podPolicies) exemptRuntime(spec *corev1.PodSpec) bool {
 	return spec.RuntimeClassName != nil && slices.Contains(p.exempt.RuntimeClasses, *spec.RuntimeClassName)
 }
 
+func (p *podPolicies) exemption(r *admission.Request, spec *corev1.PodSpec) string {
+	switch {
+	case slices.Contains(p.exempt.Namespaces, r.Namespace):
+		return "namespace"
+	case slices.Contains(p.exempt.Usernames, r.User.GetName()):
+		return "user"
+	case p.exemptRuntime(spec):
+		return "runtimeClass"
+	}
+	return ""
+}
+
 // checkPod warns and audits. It enforces only on a real pod, not on a template.
 func (p *podPolicies) checkPod(ctx context.Context, r *admission.Request, meta *metav1.ObjectMeta, spec *corev1.PodSpec, enforce bool) error {
-	for reason, exempt := range map[string]bool{
-		"namespace":    slices.Contains(p.exempt.Namespaces, r.Namespace),
-		"user":         slices.Contains(p.exempt.Usernames, r.User.GetName()),
-		"runtimeClass": p.exemptRuntime(spec),
-	} {
-		if exempt {
-			request.Annotate(ctx, podSecurityPrefix+"exempt", reason)
-			return nil
-		}
+	if reason := p.exemption(r, spec); reason != "" {
+		request.Annotate(ctx, podSecurityPrefix+"exempt", reason)
+		return nil
 	}
 	namespace, err := namespaceOf(ctx, p.namespaces, r)
 	if err != nil {
