@@ -140,6 +140,9 @@ func (t *Tree) Remove(ctx context.Context, uid types.UID) error {
 
 // Pods lists the pods that have a cgroup.
 func (t *Tree) Pods() []types.UID {
+	if !t.opts.PerQOS {
+		return nil
+	}
 	var uids []types.UID
 	for _, class := range classes {
 		entries, _ := os.ReadDir(filepath.Join(t.fs.dir("memory"), t.class(class).path(t.opts.Systemd))) // no folder, no pods

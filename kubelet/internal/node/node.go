@@ -92,7 +92,7 @@ func (n *Node) Get(ctx context.Context, live bool) *corev1.Node {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 		if node, err := n.client.Get(ctx, n.Config.NodeName); err == nil {
-			n.learn(node)
+			n.known.Store(node) // even if its revision is lower: etcd may have been restored
 		}
 	}
 	return n.Known()

@@ -9,9 +9,8 @@ import (
 	"slices"
 	"time"
 
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-
 	corev1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"kermo.dev/kubelet/internal/cgroup"
 	"kermo.dev/kubelet/internal/cri"
@@ -77,6 +76,7 @@ func (w *worker) succeed(s step, limits cgroup.Limits) {
 		w.released[s.ID] = true
 	case runSandbox:
 		w.limits = &limits
+		w.holds[holdSandbox] = hold{Until: time.Now().Add(time.Second)} // paces a sandbox that dies at once
 	case resize:
 		w.limits = &limits
 		// A runtime that takes an update and goes on reporting the old values must not make us spin.
@@ -130,13 +130,20 @@ func (w *worker) prepare(ctx context.Context, now time.Time) time.Time {
 	return time.Time{}
 }
 
+func (m *Manager) sandboxConfig(pod *corev1.Pod, attempt uint32) (*runtimeapi.PodSandboxConfig, error) {
+	if err := unsupported(pod); err != nil {
+		return nil, err
+	}
+	return m.Builder.Sandbox(pod, attempt)
+}
+
 func (m *Manager) runSandbox(ctx context.Context, pod *corev1.Pod, attempt uint32, limits cgroup.Limits) (err error) {
 	defer func() {
 		if err != nil && ctx.Err() == nil {
 			m.Events.Pod(pod).Warn("FailedCreatePodSandBox", "Creating the pod's sandbox: %s", cri.Message(err))
 		}
 	}()
-	config, err := m.Builder.Sandbox(pod, attempt)
+	config, err := m.sandboxConfig(pod, attempt)
 	if err != nil {
 		return err
 	}

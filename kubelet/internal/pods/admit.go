@@ -78,30 +78,42 @@ func misplaced(pod *corev1.Pod, node *corev1.Node) *Verdict {
 	return nil
 }
 
-// lacks refuses a pod that asks for something whose absence would break it or weaken its isolation.
-func (r Rules) lacks(pod *corev1.Pod) *Verdict {
-	unsupported := func(what string) *Verdict {
-		return &Verdict{Reason: "Unsupported", Message: "kermo-kubelet does not support " + what}
-	}
-	switch {
-	case pod.Spec.OS != nil && pod.Spec.OS.Name != corev1.Linux:
-		return &Verdict{Reason: "PodOSNotSupported", Message: fmt.Sprintf("the pod is for %s, and this node runs Linux", pod.Spec.OS.Name)}
-	case !ptr.Deref(pod.Spec.HostUsers, true):
-		return unsupported("user namespaces (hostUsers: false)")
-	case len(pod.Spec.ResourceClaims) > 0:
-		return unsupported("dynamic resource allocation (resourceClaims)")
+// unsupported names a feature that the pod asks for and this kubelet does not have. It is also
+// checked before each sandbox and container, since an adopted pod must not restart without it.
+func unsupported(pod *corev1.Pod) error {
+	var feature string
+	for name := range cgroup.Requests(pod) {
+		if podspec.IsHugePages(name) {
+			feature = "huge pages (" + string(name) + ")"
+		}
 	}
 	for c := range podspec.Containers(&pod.Spec) {
 		if len(c.VolumeDevices) > 0 {
-			return unsupported("raw block volumes (volumeDevices)")
-		}
-		if profile := runconfig.AppArmor(pod, c); !r.AppArmor && profile != nil && profile.Type != corev1.AppArmorProfileTypeUnconfined {
-			return &Verdict{Reason: "AppArmor", Message: "container " + c.Name + " asks for an AppArmor profile, and AppArmor is off on this node"}
+			feature = "raw block volumes (volumeDevices)"
 		}
 	}
-	for name := range cgroup.Requests(pod) {
-		if podspec.IsHugePages(name) {
-			return unsupported("huge pages (" + string(name) + ")")
+	switch {
+	case !ptr.Deref(pod.Spec.HostUsers, true):
+		feature = "user namespaces (hostUsers: false)"
+	case len(pod.Spec.ResourceClaims) > 0:
+		feature = "dynamic resource allocation (resourceClaims)"
+	case feature == "":
+		return nil
+	}
+	return fmt.Errorf("kermo-kubelet does not support %s", feature)
+}
+
+// lacks refuses a pod that asks for something whose absence would break it or weaken its isolation.
+func (r Rules) lacks(pod *corev1.Pod) *Verdict {
+	if pod.Spec.OS != nil && pod.Spec.OS.Name != corev1.Linux {
+		return &Verdict{Reason: "PodOSNotSupported", Message: fmt.Sprintf("the pod is for %s, and this node runs Linux", pod.Spec.OS.Name)}
+	}
+	if err := unsupported(pod); err != nil {
+		return &Verdict{Reason: "Unsupported", Message: err.Error()}
+	}
+	for c := range podspec.Containers(&pod.Spec) {
+		if profile := runconfig.AppArmor(pod, c); !r.AppArmor && profile != nil && profile.Type != corev1.AppArmorProfileTypeUnconfined {
+			return &Verdict{Reason: "AppArmor", Message: "container " + c.Name + " asks for an AppArmor profile, and AppArmor is off on this node"}
 		}
 	}
 	for _, sysctl := range ptr.Deref(pod.Spec.SecurityContext, corev1.PodSecurityContext{}).Sysctls {

@@ -27,8 +27,8 @@ func (w *worker) observe(ctx context.Context) error {
 	for _, c := range seen.Containers {
 		ids[c.ID] = true
 		if c.State == cri.Exited && !slices.Contains(w.seen.Containers, c) {
-			c.Message = strings.TrimSuffix(c.Message+": "+lastWords(ctx, c), ": ") // nobody else has c yet
-			c.Message = strings.TrimPrefix(c.Message, ": ")
+			parts := slices.DeleteFunc([]string{c.Message, lastWords(ctx, c)}, func(s string) bool { return s == "" })
+			c.Message = strings.Join(parts, ": ") // nobody else has c yet
 		}
 	}
 	for _, s := range seen.Sandboxes {

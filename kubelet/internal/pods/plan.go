@@ -57,7 +57,9 @@ type step struct {
 // hold is the key under which the step's failure is remembered.
 func (s step) hold() string {
 	switch s.Verb {
-	case releaseSandbox, runSandbox:
+	case releaseSandbox:
+		return holdRelease
+	case runSandbox:
 		return holdSandbox
 	case startContainer:
 		return s.Spec.Name
@@ -101,6 +103,7 @@ func plan(v view) (a actions) {
 			}
 			a.offer(v, s)
 		}
+		v.offerTidying(&a)
 	default:
 		if v.StaleLimits || slices.ContainsFunc(v.unresized(), v.resizesInPlace) {
 			a.offer(v, step{Verb: resize})
@@ -108,7 +111,7 @@ func plan(v view) (a actions) {
 		if v.Prepared {
 			v.offerStarts(&a, live)
 		}
-		v.offerTidying(&a, live)
+		v.offerTidying(&a)
 	}
 	return a
 }
@@ -237,16 +240,16 @@ func (v view) offerStarts(a *actions, live *cri.Sandbox) {
 	}
 }
 
-func (v view) offerTidying(a *actions, live *cri.Sandbox) {
-	runs, occupied := map[string]int{}, map[string]bool{live.ID: true}
+func (v view) offerTidying(a *actions) {
+	runs, occupied := map[string]int{}, map[string]bool{}
 	for _, c := range v.Seen.Containers {
 		occupied[c.SandboxID] = true
 		if runs[c.Name]++; runs[c.Name] > keptRuns && !c.Alive() && c.SandboxID != "" {
 			a.offer(v, step{Verb: removeContainer, Container: c})
 		}
 	}
-	for _, s := range v.Seen.Sandboxes {
-		if !occupied[s.ID] {
+	for i, s := range v.Seen.Sandboxes {
+		if i > 0 && !occupied[s.ID] { // the newest carries the count of attempts
 			a.offer(v, step{Verb: removeSandbox, ID: s.ID})
 		}
 	}

@@ -63,7 +63,7 @@ func (s starter) run(ctx context.Context) (reason string, err error) {
 
 func (s starter) create(ctx context.Context) (id, reason string, err error) {
 	m, spec := s.m, s.step.Spec
-	sandbox, err := m.Builder.Sandbox(s.pod, s.seen.Live().Attempt)
+	sandbox, err := m.sandboxConfig(s.pod, s.seen.Live().Attempt)
 	if err != nil {
 		return "", reasonConfig, err
 	}

@@ -171,6 +171,8 @@ func (w *worker) stopOne(ctx context.Context, s stop, first bool) {
 			if task.cancel = nil; err != nil && !cancelled {
 				events.Warn("FailedKillPod", "Stopping container %s: %s", c.Name, cri.Message(err))
 				w.fail(holdStop, "", err)
+			} else if err == nil {
+				w.holds[holdStop] = hold{Until: time.Now().Add(time.Second)} // in case the runtime still lists it as alive
 			}
 		}
 	})

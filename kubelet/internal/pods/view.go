@@ -67,6 +67,7 @@ type hold struct {
 // Keys of Holds besides container names, which cannot contain a slash.
 const (
 	holdSandbox = "/sandbox"
+	holdRelease = "/release"
 	holdResize  = "/resize"
 	holdTidy    = "/tidy"
 	holdPrepare = "/prepare"

@@ -94,8 +94,9 @@ func (w *Writer) Observe(old, cur *corev1.Pod) {
 		return
 	}
 	w.change(cur, func() {
-		// The informer may lag behind the replies to our own writes.
-		if have := w.remote[keyOf(cur)]; have == nil || have.UID != cur.UID || revision(have) < revision(cur) {
+		// The informer may lag behind the replies to our own writes. It steps back only if etcd was restored.
+		restored := old != nil && revision(cur) < revision(old)
+		if have := w.remote[keyOf(cur)]; have == nil || have.UID != cur.UID || revision(have) < revision(cur) || restored {
 			w.remote[keyOf(cur)] = cur
 		}
 	})
