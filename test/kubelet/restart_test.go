@@ -40,8 +40,9 @@ func (s *scene) hostServer(port int) string {
 		nodes.Demo, s.node.IP, port)
 }
 
-// undisturbed returns a check that no version of the pods since now is unready or has another container.
-func (s *scene) undisturbed(names ...string) (check func()) {
+// undisturbed returns a check that no version of the pods since now has another container or address,
+// and that each satisfies steady.
+func (s *scene) undisturbed(steady func(*corev1.Pod) bool, names ...string) (check func()) {
 	before := map[string]*corev1.Pod{}
 	list := made(s.client.CoreV1().Pods(s.namespace).List(s.Context(), metav1.ListOptions{}))(s)
 	for _, name := range names {
@@ -62,7 +63,7 @@ func (s *scene) undisturbed(names ...string) (check func()) {
 			if pod.Name == "witness" && change.Type == watch.Deleted {
 				return
 			}
-			if was := before[pod.Name]; was != nil && (!ready(pod) || pod.UID != was.UID || pod.Status.PodIP != was.Status.PodIP ||
+			if was := before[pod.Name]; was != nil && (!steady(pod) || pod.UID != was.UID || pod.Status.PodIP != was.Status.PodIP ||
 				first(pod).ContainerID != first(was).ContainerID || first(pod).RestartCount != first(was).RestartCount) {
 				s.Fatalf("pod %s was disturbed: %+v", pod.Name, pod.Status)
 			}
@@ -78,7 +79,7 @@ func TestCrashesDisturbNoPod(t *testing.T) {
 	s.run("forced", `{}`)
 	s.await("app", "is ready", ready)
 	s.await(static, "is ready", ready)
-	check := s.undisturbed("app", static)
+	check := s.undisturbed(ready, "app", static)
 
 	s.node.Kubelet.End(t, syscall.SIGKILL)
 	s.kubectl("label", "node", s.node.Name, "disk-")

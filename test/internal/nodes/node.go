@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io/fs"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -18,6 +19,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/vishvananda/netlink"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -53,6 +55,9 @@ func New(t testing.TB, c *harness.Cluster, impl harness.Impl, settings string) *
 	for _, folder := range []string{"lib", "log", "manifests", "conf.d"} {
 		harness.Must(t, os.Mkdir(n.Path(folder), 0o755))
 	}
+	loopback, err := netlink.LinkByName("lo")
+	harness.Must(t, err)
+	harness.Must(t, netlink.AddrAdd(loopback, &netlink.Addr{IPNet: netlink.NewIPNet(net.ParseIP(n.IP))}))
 	n.makeCgroups(t)
 	t.Cleanup(func() {
 		n.PowerOff()

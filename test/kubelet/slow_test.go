@@ -1,0 +1,85 @@
+//go:build slow
+
+package kubelet
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"kermo.dev/test/internal/harness"
+)
+
+func TestPodOverItsStorageLimitIsEvicted(t *testing.T) {
+	s := onCommonNode(t)
+	pod := s.run("hoarder", `{volumes: [{name: cache, emptyDir: {sizeLimit: 1Mi}}], containers: [{volumeMounts: [{name: cache, mountPath: /cache}]}]}`)
+	harness.WriteFile(t, s.volume(pod, "empty-dir", "cache", "big"), make([]byte, 2<<20))
+	pod = s.await("hoarder", "is evicted", inPhase(corev1.PodFailed))
+	equal(t, "the reason", pod.Status.Reason, "Evicted")
+	s.contains("the message", pod.Status.Message, "cache", "1Mi")
+}
+
+func TestDiskPressureFreesImagesThenEvictsAndRefusesPods(t *testing.T) {
+	s := onOwnNode(t, harness.Default, "imageMinimumGCAge: 1ms")
+	s.node.Ctr(t, "images", "import", "--local", harness.Bin(t, "images/etcd.tar"))
+	s.run("critical", `priorityClassName: system-node-critical`)
+	s.run("ordinary", `{}`)
+	s.node.Kubelet.SetFlags("--eviction-hard=nodefs.available<99.99%")
+	s.node.Kubelet.Restart(t)
+	s.awaitNode("is under pressure", nodeIs(corev1.NodeDiskPressure))
+	pod := s.await("ordinary", "is evicted", inPhase(corev1.PodFailed))
+	equal(t, "the reason", pod.Status.Reason, "Evicted")
+	equal(t, "the disruption's reason", condition(pod, corev1.DisruptionTarget).Reason, corev1.PodReasonTerminationByKubelet)
+	harness.Eventually(t, "the unused image is gone", func() error {
+		if images := s.node.Ctr(t, "images", "list", "-q"); strings.Contains(images, "etcd") || !strings.Contains(images, "demo") {
+			return errors.New(images)
+		}
+		return nil
+	})
+	s.create("late", `{}`)
+	s.contains("the message", s.await("late", "is refused", inPhase(corev1.PodFailed)).Status.Message, "DiskPressure")
+	equal(t, "the critical pod's readiness", ready(s.get("critical")), true)
+}
+
+// KERMO_CHURN_PODS sets another number of pods than 200.
+func TestPodsComeAndGoAmidCrashesAndLeaveNothing(t *testing.T) {
+	s := onOwnNode(t, harness.Kermo, "")
+	total, batch, r := 200, 10, rand.New(rand.NewPCG(1, 2))
+	if text := os.Getenv("KERMO_CHURN_PODS"); text != "" {
+		total = made(strconv.Atoi(text))(t)
+	}
+	crash := func() {
+		if r.IntN(2) == 0 {
+			s.node.Kubelet.Restart(t)
+		} else {
+			s.node.Containerd.Restart(t)
+		}
+	}
+	for base := 0; base < total; base += batch {
+		name := func(i int) string { return fmt.Sprint("pod", base+i) }
+		for i := range batch {
+			s.create(name(i), `{volumes: [{name: v, emptyDir: {medium: Memory}}], containers: [{volumeMounts: [{name: v, mountPath: /v, subPath: part}]}]}`)
+		}
+		s.await(name(0), "has an address", func(p *corev1.Pod) bool { return p.Status.PodIP != "" })
+		crash()
+		for i := range batch / 2 {
+			s.await(name(i), "is ready", ready)
+		}
+		for i := range batch {
+			options := metav1.DeleteOptions{}
+			if r.IntN(3) == 0 {
+				options.GracePeriodSeconds = new(int64)
+			}
+			harness.Must(t, s.client.CoreV1().Pods(s.namespace).Delete(t.Context(), name(i), options))
+		}
+		crash()
+		s.awaitClean()
+	}
+}
