@@ -1,14 +1,18 @@
 # Linters and test suites.
 
-.PHONY: lint test test-unit test-integration tidy
+.PHONY: lint test test-unit test-integration test-slow tidy
 PACKAGES := $(MODULES:%=./%/...)
+ALL_TAGS := grpcnotrace,slow,peer,bench
+
+# The suites make namespaces and mounts, so only they run as root; compiling does not.
+go-test-as-root = go test $(if $(SUDO),-exec '$(SUDO) --preserve-env env "PATH=$(PATH):/usr/sbin"') -count=1 -p=1
 
 lint: bin/golangci-lint ## run golangci-lint and go vet, and check that each module builds alone
-	bin/golangci-lint run $(PACKAGES)
-	go vet $(PACKAGES)
+	bin/golangci-lint run --build-tags=$(ALL_TAGS) $(PACKAGES)
+	go vet -tags=$(ALL_TAGS) $(PACKAGES)
 	@for module in $(MODULES); do \
-		echo "checking $$module alone"; \
-		GOWORK=off go -C $$module list -deps -test -export ./... >/dev/null || exit; \
+		echo "building $$module alone"; \
+		GOWORK=off go -C $$module list -deps -export ./... >/dev/null || exit; \
 	done
 
 test: test-unit test-integration ## run the unit, integration and end-to-end tests
@@ -16,9 +20,11 @@ test: test-unit test-integration ## run the unit, integration and end-to-end tes
 test-unit: packages bin/etcd ## run the tests inside each module
 	go test $(filter-out ./test/...,$(PACKAGES))
 
-# The suites make namespaces and mounts, so only they run as root; compiling does not.
 test-integration: packages build ## run the black-box suites of test/
-	go test $(if $(SUDO),-exec '$(SUDO) --preserve-env env PATH=$(PATH):/usr/sbin') -count=1 -p=1 -timeout=20m ./test/...
+	$(go-test-as-root) -timeout=20m ./test/...
+
+test-slow: packages build ## run the black-box suites with the scenarios that take minutes
+	$(go-test-as-root) -tags=grpcnotrace,slow -timeout=60m ./test/...
 
 tidy: ## tidy every module, at one version of each dependency
 	go work sync

@@ -4,13 +4,12 @@ PEER_VERSION := 1.34.3
 export KERMO_PEER_DIR ?= $(CURDIR)/.cache/peer/bin
 .PHONY: peer test-peer bench
 
-peer: $(KERMO_PEER_DIR)/kube-apiserver ## install upstream's binaries into .cache/peer, with micromamba
+peer: $(KERMO_PEER_DIR)/kube-apiserver ## install upstream's binaries and real clients into .cache/peer, with micromamba
 
 $(CURDIR)/.cache/peer/bin/kube-apiserver:
 	@command -v micromamba >/dev/null || { echo "install micromamba, or set KERMO_PEER_DIR to a folder with upstream $(PEER_VERSION)'s binaries" >&2; exit 1; }
-	micromamba create -y -q -p $(CURDIR)/.cache/peer -c conda-forge kubernetes-server=$(PEER_VERSION) kubernetes-client=$(PEER_VERSION)
-
-go-test-as-root = go test $(if $(SUDO),-exec '$(SUDO) --preserve-env env PATH=$(PATH):/usr/sbin') -count=1 -p=1
+	micromamba create -y -q -p $(CURDIR)/.cache/peer -c conda-forge kubernetes-server=$(PEER_VERSION) kubernetes-client=$(PEER_VERSION) \
+		kubernetes-helm=4.2 python-kubernetes=35 k9s rclone
 
 test-peer: packages build peer ## run the black-box suites with the tests that compare with upstream
 	$(go-test-as-root) -tags=grpcnotrace,peer -timeout=60m ./test/...
