@@ -34,9 +34,10 @@ func TestMain(m *testing.M) {
 	harness.Main(m)
 }
 
-// managerFlags shorten the timings that scenarios wait for, and lift upstream's rate limit.
+// managerFlags shorten the timings that scenarios wait for, and lift upstream's rate limit. The long grace
+// period keeps a busy machine from losing nodes.
 var managerFlags = []string{
-	"--node-monitor-period=500ms", "--node-monitor-grace-period=6s", "--node-eviction-rate=5", "--kube-api-qps=1000", "--kube-api-burst=1000",
+	"--node-monitor-period=500ms", "--node-monitor-grace-period=1h", "--node-eviction-rate=5", "--kube-api-qps=1000", "--kube-api-burst=1000",
 	"--max-endpoints-per-slice=4", "--cluster-cidr=10.244.0.0/16,fd00:10:244::/56", "--horizontal-pod-autoscaler-sync-period=1s",
 }
 

@@ -55,11 +55,6 @@ func startNodes(t testing.TB, client *kubernetes.Clientset) *nodes {
 			}
 		}()
 	}
-	go func() {
-		for ; ctx.Err() == nil; time.Sleep(time.Second) {
-			n.beat(ctx)
-		}
-	}()
 	t.Cleanup(func() {
 		cancel()
 		queue.ShutDown()
@@ -115,6 +110,7 @@ func (n *nodes) next() int {
 	return n.counter
 }
 
+// beat renews the leases of the nodes that are not silent.
 func (n *nodes) beat(ctx context.Context) {
 	var beating sync.WaitGroup
 	for _, name := range n.alive() {

@@ -4,12 +4,22 @@ import (
 	"fmt"
 	"regexp"
 	"testing"
+	"time"
+
+	"kermo.dev/test/internal/harness"
 )
 
 const noExecute = `.spec.taints[?(@.effect=="NoExecute")].key`
 
 func TestLostNodeIsTaintedAndItsPodsMove(t *testing.T) {
-	s := start(t)
+	t.Parallel()
+	c := startCluster(t, harness.Default, "--node-monitor-grace-period=10s")
+	go func() {
+		for ; t.Context().Err() == nil; time.Sleep(time.Second) {
+			c.nodes.beat(t.Context())
+		}
+	}()
+	s := c.scenario(t)
 	s.nodes.add(t, "lost-1", s.ns, s.ns)
 	s.create(
 		workload("Deployment", "web", "v1", "", "nodeSelector: {pool: $NS}, tolerations: [{operator: Exists, effect: NoExecute, tolerationSeconds: 1}]"),
@@ -27,20 +37,21 @@ func TestLostNodeIsTaintedAndItsPodsMove(t *testing.T) {
 
 func TestNoEvictionFromASmallZoneThatIsMostlyLost(t *testing.T) {
 	s := start(t)
+	const notReady = `{status: {conditions: [{type: Ready, status: "False"}]}}`
 	for i := range 4 {
 		s.nodes.add(t, fmt.Sprint("mass-", i), s.ns, s.ns)
 	}
-	s.nodes.add(t, "mass-witness", "witness", "witness")
-	for _, node := range []string{"mass-0", "mass-1", "mass-2"} { // they report it themselves, so that it is at once
-		s.patch("nodes/"+node, `{status: {conditions: [{type: Ready, status: "False"}]}}`, "status")
+	for i := range 2 {
+		s.patch(fmt.Sprint("nodes/mass-", i), notReady, "status")
+		s.want(fmt.Sprint("nodes/mass-", i), noExecute, "node.kubernetes.io/not-ready")
 	}
-	s.patch("nodes/mass-witness", `{status: {conditions: [{type: Ready, status: "False"}]}}`, "status")
-	s.want("nodes/mass-witness", noExecute, "node.kubernetes.io/not-ready")
-	s.until("nodes?pool=$NS", noExecute, "has at most the taints given before the third was lost", func(got string) bool {
-		return len(regexp.MustCompile("not-ready").FindAllString(got, -1)) < 3
-	})
-	s.nodes.silence("mass-witness") // a whole grace period in which the third could be tainted
-	s.want("nodes/mass-witness", noExecute, "node.kubernetes.io/unreachable")
+	s.patch("nodes/mass-2", notReady, "status")
+	for i := range 2 { // nodes of other zones that are lost later show that the third has had its chance
+		witness := fmt.Sprint("witness-", i)
+		s.nodes.add(t, witness, witness, witness)
+		s.patch("nodes/"+witness, notReady, "status")
+		s.want("nodes/"+witness, noExecute, "node.kubernetes.io/not-ready")
+	}
 	s.is("nodes/mass-2", noExecute, "")
 }
 

@@ -14,8 +14,10 @@ func TestEndpointsFollowPods(t *testing.T) {
 	const state = ".endpoints[*].conditions.ready .endpoints[*].conditions.serving .endpoints[*].conditions.terminating"
 	s.create(service("web", "", "selector: {app: web}"))
 	s.want("endpointslices", ".addressType .endpoints[*]", "IPv4")
+	first := s.get("endpointslices", uids)
 	s.create(pod("one", "labels: {app: web}", "slow-stop", "nodeName: node-a, hostname: h, subdomain: web"))
 	s.want("endpointslices", state+" .endpoints[*].zone .endpoints[*].hostname .ports[*].port", "true true false a h 8080")
+	s.is("endpointslices", uids, first)
 	s.is("endpointslices", ".endpoints[*].addresses[*]", s.get("pods/one", ".status.podIP"))
 	s.want("endpoints/web", ".subsets[*].addresses[*].targetRef.name .subsets[*].ports[*].port", "one 8080")
 	s.delete("pods/one")
