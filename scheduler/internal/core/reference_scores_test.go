@@ -187,7 +187,8 @@ func (r reference) balanceScore(pod *corev1.Pod, n *corev1.Node) int64 {
 		return int64((1 - math.Abs(fills[0]-fills[1])/2) * 100)
 	}
 	mean := (fills[0] + fills[1] + fills[2]) / 3
-	variance := (math.Pow(fills[0]-mean, 2) + math.Pow(fills[1]-mean, 2) + math.Pow(fills[2]-mean, 2)) / 3
+	a, b, c := fills[0]-mean, fills[1]-mean, fills[2]-mean
+	variance := (a*a + b*b + c*c) / 3
 	return int64((1 - math.Sqrt(variance)) * 100)
 }
 
