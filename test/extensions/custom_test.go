@@ -126,6 +126,9 @@ func TestFaultyDefinitionsAreRefusedWithThePath(t *testing.T) {
 	} {
 		a.post(crds, widgets("bad.example.com", oneVersion(specSchema(properties)))).is(422, path)
 	}
+	if harness.Default.Resolve("apiserver") == harness.Kermo { // upstream drops the connection
+		a.post(crds, widgets("bad.example.com", oneVersion(`schema: {}, selectableFields: [{jsonPath: .a}]`))).is(422, "spec.versions[0].schema")
+	}
 	a.post(crds, widgets("bad.k8s.io", oneVersion(openSchema))).is(422, "api-approved.kubernetes.io")
 }
 

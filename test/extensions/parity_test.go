@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -86,7 +87,7 @@ func TestOpenAPIAndDiscoveryMatchUpstreams(t *testing.T) {
 
 	documents := map[string]string{"/openapi/v2": "definitions"}
 	for name := range theirs.get("/openapi/v3").at("paths").(map[string]any) {
-		if name == "api/v1" || strings.Count(name, "/") == 2 {
+		if strings.HasPrefix(name, "api") && strings.Contains(name, "/v") {
 			documents["/openapi/v3/"+name] = "components.schemas"
 		}
 	}
@@ -97,18 +98,33 @@ func TestOpenAPIAndDiscoveryMatchUpstreams(t *testing.T) {
 		for name, want := range b.at(section).(map[string]any) {
 			got := a.at(section).(map[string]any)[name]
 			ignored := []string{"description", "x-kubernetes-unions"}
-			if strings.HasPrefix(name, "io.k8s.apimachinery.") {
-				ignored = append(ignored, "x-kubernetes-group-version-kind") // upstream lists versions that it does not serve
+			if strings.HasPrefix(name, "io.k8s.apimachinery.") || path != "/openapi/v2" {
+				ignored = append(ignored, "x-kubernetes-group-version-kind") // upstream lists kinds that the document does not serve
+			}
+			if strings.HasSuffix(name, "RuleWithOperations") || strings.HasSuffix(name, ".MutatingWebhook") {
+				ignored = append(ignored, "enum") // upstream enforces that of scope and reinvocationPolicy, but omits it
 			}
 			// Only the operations that Kermo leaves out use the definitions of discovery and /version.
 			if key := section + " " + name; !reported[key] && (got != nil || !strings.HasPrefix(name, "io.k8s.apimachinery.")) {
 				reported[key] = true
 				count++
-				compare(t, key, without(got, ignored...), without(want, ignored...))
+				compare(t, key, unwrap(without(got, ignored...)), unwrap(without(want, ignored...)))
 			}
 		}
 	}
 	t.Logf("compared %d definitions in %d documents", count, len(documents))
+}
+
+// unwrap undoes the allOf around a definition's references, which is there only to make room for a description.
+func unwrap(definition any) any {
+	members, _ := definition.(map[string]any)
+	properties, _ := members["properties"].(map[string]any)
+	for name, property := range properties {
+		if wrapped, _ := property.(map[string]any)["allOf"].([]any); len(wrapped) == 1 && len(property.(map[string]any)) == 1 {
+			properties[name] = wrapped[0]
+		}
+	}
+	return definition
 }
 
 // operations describes those on resources, apart from the deprecated /watch/ paths.
@@ -157,6 +173,32 @@ func variants(value any, path string, yield func(string, any)) {
 	}
 }
 
+// surviving turns a dropped stream, which is how upstream panics, into a 599.
+type surviving struct{ http.RoundTripper }
+
+func (s surviving) RoundTrip(r *http.Request) (*http.Response, error) {
+	response, err := s.RoundTripper.RoundTrip(r)
+	if err != nil && strings.Contains(err.Error(), "INTERNAL_ERROR") {
+		return &http.Response{StatusCode: 599, Body: http.NoBody}, nil
+	}
+	return response, err
+}
+
+// refusedDifferently names the cases that docs/compatibility.md lists, in which both servers refuse but not alike.
+var refusedDifferently = regexp.MustCompile(`/widgets \.(kind|metadata|metadata\.name) |\.clientConfig\.service\.name(space)? (absent|"")`)
+
+// agree compares two verdicts. Where upstream panics, Kermo must refuse the object.
+func agree(t *testing.T, what string, ours, theirs answer, ignored ...string) {
+	t.Helper()
+	if theirs.code == 599 {
+		ours.is(422)
+	} else if refusedDifferently.MatchString(what) && theirs.code/100 == 4 {
+		compare(t, what, ours.code/100, 4)
+	} else {
+		compare(t, what, without(verdict(ours), ignored...), without(verdict(theirs), ignored...))
+	}
+}
+
 // verdict is the part of an answer that must agree.
 func verdict(got answer) any {
 	if got.code/100 == 2 {
@@ -173,6 +215,7 @@ func verdict(got answer) any {
 
 func TestChangedObjectsGetUpstreamsVerdicts(t *testing.T) {
 	ours, theirs := both(t)
+	theirs.client.Transport = surviving{theirs.client.Transport}
 	ours.define("example.com", richWidgets)
 	const rule = `operations: [CREATE], apiGroups: [none.example.com], apiVersions: [v1], resources: [things, things/status], scope: Namespaced`
 	const selection = `matchPolicy: Exact, namespaceSelector: {matchLabels: {a: b}}, objectSelector: {matchExpressions: [{key: a, operator: In, values: [b]}]}`
@@ -201,7 +244,7 @@ func TestChangedObjectsGetUpstreamsVerdicts(t *testing.T) {
 		try := func(change string, obj any) {
 			count++
 			body := encode(t, obj)
-			compare(t, "create "+path+" "+change, verdict(ours.post(path+"?dryRun=All", body)), verdict(theirs.post(path+"?dryRun=All", body)))
+			agree(t, "create "+path+" "+change, ours.post(path+"?dryRun=All", body), theirs.post(path+"?dryRun=All", body))
 		}
 		try("unchanged", valid)
 		variants(valid, "", try)
@@ -216,12 +259,12 @@ func TestChangedObjectsGetUpstreamsVerdicts(t *testing.T) {
 		delete(valid, "metadata")
 		variants(valid, "", func(change string, obj any) {
 			count++
-			update := func(a api) any {
+			update := func(a api) answer {
 				body := runtime.DeepCopyJSONValue(obj).(map[string]any)
 				body["metadata"] = map[string]any{"name": name[1:], "resourceVersion": versions[a]}
-				return without(verdict(a.send(http.MethodPut, path+name+"?dryRun=All", encode(t, body))), "message", "managedFields")
+				return a.send(http.MethodPut, path+name+"?dryRun=All", encode(t, body))
 			}
-			compare(t, "update "+path+" "+change, update(ours), update(theirs))
+			agree(t, "update "+path+" "+change, update(ours), update(theirs), "message", "managedFields")
 		})
 	}
 	t.Logf("compared %d requests", count)

@@ -72,6 +72,10 @@ func (b *builder) defineList(kind *rest.Kind, item string) string {
 		SetProperty("items", *spec.ArrayProperty(&element).WithDescription("The " + kind.Plural + ".")).
 		SetProperty("metadata", metadata)
 	b.AddTypeMeta(list)
+	const selectable = "x-kubernetes-selectable-fields"
+	if fields, ok := b.Schemas[item].Extensions[selectable]; ok {
+		list.AddExtension(selectable, fields)
+	}
 	name := strings.TrimSuffix(item, kind.Names.Kind) + kind.ListKind
 	b.Schemas[name] = list
 	b.MarkKind(name, kind.GroupVersion.WithKind(kind.ListKind))

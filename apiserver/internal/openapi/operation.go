@@ -43,6 +43,9 @@ var codeNames = map[string]string{"200": "OK", "201": "Created", "202": "Accepte
 
 func (b *builder) add(r route, op operation) {
 	gv, kind := r.kind.GroupVersion, r.endpoint.Kind
+	if r.kind.Schema != nil {
+		kind = r.kind.GVK() // as upstream, also for the scale of a custom kind
+	}
 	described := object{
 		"operationId":                     op.verb + capital(groupName(gv.Group)) + capital(gv.Version) + op.qualifier + r.subject,
 		"description":                     strings.TrimSuffix(op.verb+" "+r.kind.Plural+"/"+r.endpoint.Subresource, "/"),

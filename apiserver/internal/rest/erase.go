@@ -130,7 +130,8 @@ func (d Declaration[P]) kind() *Kind {
 	}
 	if f := d.Format; f != nil {
 		e.Format = &Format[Object]{
-			Encode: func(obj Object) ([]byte, error) { return f.Encode(typed[P](obj)) },
+			Version: f.Version,
+			Encode:  func(obj Object) ([]byte, error) { return f.Encode(typed[P](obj)) },
 			Decode: func(data []byte) (Object, error) {
 				obj, err := f.Decode(data)
 				return untyped(obj), err

@@ -141,7 +141,13 @@ func (k *Kind) GVR() schema.GroupVersionResource { return k.GroupVersion.WithRes
 func (k *Kind) Stored() bool { return k.collection != nil }
 
 // StorageKind names the version in which objects are stored.
-func (k *Kind) StorageKind() schema.GroupVersionKind { return k.collection.kind.GVK() }
+func (k *Kind) StorageKind() schema.GroupVersionKind {
+	kind := k.collection.kind.GVK()
+	if format := k.collection.kind.Format; format != nil {
+		kind.Version = cmp.Or(format.Version, kind.Version)
+	}
+	return kind
+}
 
 // Count returns how many objects there are, or -1 if the resource is not cached.
 func (k *Kind) Count() int {

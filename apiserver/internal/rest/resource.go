@@ -187,6 +187,8 @@ type Conversion[P any] struct {
 
 // Format is an object's form in etcd, before encryption. Encode gets it with no resourceVersion.
 type Format[P any] struct {
-	Encode func(obj P) ([]byte, error)
-	Decode func(data []byte) (P, error)
+	// Version is the one that Encode writes, if that is not the resource's own.
+	Version string
+	Encode  func(obj P) ([]byte, error)
+	Decode  func(data []byte) (P, error)
 }

@@ -48,6 +48,10 @@ func run(level, out string) error {
 		if err != nil {
 			return err
 		}
+		core, err := readPackage(filepath.Join(servedRoot, "core", "v1"), nil)
+		if err != nil {
+			return err
+		}
 		for _, pattern := range packagePatterns[module] {
 			dirs, err := filepath.Glob(filepath.Join(servedRoot, pattern))
 			if err != nil {
@@ -55,11 +59,11 @@ func run(level, out string) error {
 			}
 			for _, dir := range dirs {
 				rel := strings.TrimPrefix(dir, servedRoot)
-				served, err := readPackage(dir)
+				served, err := readPackage(dir, core.constants)
 				if err != nil {
 					return err
 				}
-				linked, err := readPackage(linkedRoot + rel)
+				linked, err := readPackage(linkedRoot+rel, nil)
 				if err != nil {
 					return err
 				}

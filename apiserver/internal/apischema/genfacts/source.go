@@ -27,11 +27,12 @@ type sourceType struct {
 type sourcePackage struct {
 	types     map[string]*sourceType
 	constants map[string]string   // string constants by name
+	imported  map[string]string   // those of core/v1, the only ones that others refer to
 	values    map[string][]string // string constants by type
 }
 
-func readPackage(dir string) (*sourcePackage, error) {
-	p := &sourcePackage{types: map[string]*sourceType{}, constants: map[string]string{}, values: map[string][]string{}}
+func readPackage(dir string, imported map[string]string) (*sourcePackage, error) {
+	p := &sourcePackage{imported: imported, types: map[string]*sourceType{}, constants: map[string]string{}, values: map[string][]string{}}
 	files, err := filepath.Glob(filepath.Join(dir, "*.go"))
 	if err != nil {
 		return nil, err
@@ -67,18 +68,19 @@ func (p *sourcePackage) readDeclaration(decl *ast.GenDecl) {
 	}
 }
 
-// readConstant understands `A T = "a"` and `A = T("a")`.
+// readConstant understands `A T = "a"`, `A = T("a")` and `A = T(v1.B)`.
 func (p *sourcePackage) readConstant(spec *ast.ValueSpec) {
 	typ, value := spec.Type, spec.Values[0]
 	if call, ok := value.(*ast.CallExpr); ok && len(call.Args) == 1 {
 		typ, value = call.Fun, call.Args[0]
 	}
-	literal, ok := value.(*ast.BasicLit)
-	if !ok {
-		return
-	}
-	text, err := strconv.Unquote(literal.Value)
-	if err != nil {
+	var text string
+	switch value := value.(type) {
+	case *ast.BasicLit:
+		text, _ = strconv.Unquote(value.Value) // no number is part of an enum
+	case *ast.SelectorExpr:
+		text = p.imported[value.Sel.Name]
+	default:
 		return
 	}
 	p.constants[spec.Names[0].Name] = text

@@ -63,7 +63,8 @@ func (a *Aggregator) observe(_, name string, s *apiService) {
 	if a.known[name] = s; s == nil {
 		delete(a.known, name)
 	}
-	gv := helper.APIServiceNameToGroupVersion(name)
+	version, group, _ := strings.Cut(name, ".")
+	gv := schema.GroupVersion{Group: group, Version: version}
 	b := a.backends[gv]
 	if b != nil && (s == nil || s.UID != b.service.Load().UID || !equality.Semantic.DeepEqual(s.Spec, b.service.Load().Spec)) {
 		close(b.retired)

@@ -7,6 +7,7 @@ import (
 
 	metatable "k8s.io/apimachinery/pkg/api/meta/table"
 	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -73,12 +74,12 @@ func decode(data []byte) (*apiService, error) {
 }
 
 func validate(c *rest.Call, s, _ *apiService) field.ErrorList {
-	if s.Spec.Service != nil && isBuiltin(helper.APIServiceNameToGroupVersion(s.Name)) {
+	if s.Spec.Service != nil && isBuiltin(schema.GroupVersion{Group: s.Spec.Group, Version: s.Spec.Version}) {
 		c.Warn("spec.service is ignored: a built-in API is always served locally")
 	}
 	path, spec := field.NewPath("spec"), &s.Spec
 	errs := match.Invalid(path.Child("version"), spec.Version, validation.IsDNS1035Label(spec.Version))
-	if want := spec.Version + "." + spec.Group; s.Name != want {
+	if want := spec.Version + "." + spec.Group; s.Name != "" && s.Name != want {
 		errs = append(errs, field.Invalid(field.NewPath("metadata", "name"), s.Name, fmt.Sprintf("must be the version, a dot and the group: %q", want)))
 	}
 	if spec.Group != "" {

@@ -43,7 +43,8 @@ func declare(d *crd, c *converter, s *serving) []resource {
 		holder.GroupVersion.Version, holder.Hidden = asStored, true
 	}
 	holder.Format = &rest.Format[object]{
-		Encode: func(obj object) ([]byte, error) { return json.Marshal(obj.Object) },
+		Version: storage.Name,
+		Encode:  func(obj object) ([]byte, error) { return json.Marshal(obj.Object) },
 		Decode: func(data []byte) (object, error) {
 			obj := &unstructured.Unstructured{}
 			if err := json.Unmarshal(data, &obj.Object); err != nil {

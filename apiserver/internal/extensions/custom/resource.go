@@ -1,6 +1,7 @@
 package custom
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
 	crdv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	crdvalidation "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/validation"
+	structural "k8s.io/apiextensions-apiserver/pkg/apiserver/schema"
 	schemavalidation "k8s.io/apiextensions-apiserver/pkg/apiserver/validation"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -50,7 +52,7 @@ var Resource = rest.Resource[crd]{
 		{Name: "Name", Format: "name", Value: func(d *crd, _ time.Time) any { return d.Name }},
 		{Name: "Created At", Type: "date", Value: func(d *crd, _ time.Time) any { return d.CreationTimestamp.UTC().Format(time.RFC3339) }},
 	},
-	Format: &rest.Format[*crd]{Encode: encodeDefinition, Decode: decodeDefinition},
+	Format: &rest.Format[*crd]{Version: "v1beta1", Encode: encodeDefinition, Decode: decodeDefinition},
 }
 
 func validateDefinition(c *rest.Call, d, old *crd) field.ErrorList {
@@ -62,6 +64,9 @@ func validateDefinition(c *rest.Call, d, old *crd) field.ErrorList {
 	next, err := toInternal(d)
 	if err != nil {
 		return field.ErrorList{field.Invalid(field.NewPath("spec"), field.OmitValueType{}, err.Error())}
+	}
+	if errs := checkSelectable(next); errs != nil {
+		return errs
 	}
 	var knownFormats []string
 	if old == nil {
@@ -80,6 +85,23 @@ func validateDefinition(c *rest.Call, d, old *crd) field.ErrorList {
 	return slices.DeleteFunc(errs, func(e *field.Error) bool {
 		return strings.HasPrefix(e.Field, "metadata.") && e.Field != "metadata.name" && !strings.Contains(e.Field, crdv1.KubeAPIApprovedAnnotation)
 	})
+}
+
+// checkSelectable refuses selectable fields that have no usable schema, on which the library panics.
+func checkSelectable(d *apiextensions.CustomResourceDefinition) (errs field.ErrorList) {
+	for i, v := range d.Spec.Versions {
+		schema := cmp.Or(v.Schema, d.Spec.Validation)
+		if schema == nil || len(v.SelectableFields)+len(d.Spec.SelectableFields) == 0 {
+			continue
+		}
+		path := field.NewPath("spec", "versions").Index(i).Child("schema", "openAPIV3Schema")
+		if schema.OpenAPIV3Schema == nil {
+			errs = append(errs, field.Required(path, "every version needs a schema"))
+		} else if _, err := structural.NewStructural(schema.OpenAPIV3Schema); err != nil {
+			errs = append(errs, field.Invalid(path, field.OmitValueType{}, err.Error()))
+		}
+	}
+	return errs
 }
 
 // ignoredFormats lists the formats in a definition that nothing checks.

@@ -1,6 +1,8 @@
 package policy
 
 import (
+	"strings"
+
 	"github.com/google/cel-go/cel"
 	registration "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -44,6 +46,10 @@ func compile(spec *registration.ValidatingAdmissionPolicySpec, stored sets.Set[s
 	p := &program{compiler: compiler}
 	variables := celplugin.OptionalVariableDeclarations{HasParams: spec.ParamKind != nil, HasAuthorizer: true}
 	for i, v := range spec.Variables {
+		if strings.TrimSpace(v.Expression) == "" {
+			p.errs = append(p.errs, field.Required(root.Child("variables").Index(i).Child("expression"), ""))
+			continue
+		}
 		e := match.Expression{Name: v.Name, Source: v.Expression, Types: []*cel.Type{cel.AnyType}}
 		result := compiler.CompileAndStoreVariable(e, variables, match.Mode(stored.Has(e.Source)))
 		p.errs = append(p.errs, match.ValidateCompiled(root.Child("variables").Index(i).Child("expression"), result)...)
