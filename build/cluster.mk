@@ -1,6 +1,6 @@
 # Images, and the local cluster.
 
-IMAGES := $(patsubst %,bin/images/%.tar,apiserver scheduler controller-manager kubelet proxy netd etcd coredns pause demo)
+IMAGES := $(patsubst %,bin/images/%.tar,apiserver scheduler controller-manager kubelet proxy netd etcd-ops etcd coredns pause demo)
 HELPERS := bin/mkimage bin/pause bin/demo
 
 .PHONY: images up down install
@@ -21,6 +21,8 @@ bin/images/proxy.tar: bin/kermo-proxy bin/mkimage | packages
 	$(call image,-alias kube-proxy -tool nft -tool iptables)
 bin/images/netd.tar: bin/kermo-netd bin/mkimage | packages
 	$(call image,-tool nft)
+bin/images/etcd-ops.tar: bin/kermo-etcd-ops bin/mkimage
+	$(call image)
 bin/images/etcd.tar bin/images/coredns.tar: bin/images/%.tar: bin/% bin/mkimage
 	$(call image)
 bin/images/pause.tar: bin/pause bin/mkimage

@@ -20,6 +20,7 @@ import (
 var daemons = []struct{ name, pods, health, metrics string }{
 	{"proxy", "k8s-app=kube-proxy", "http://127.0.0.1:10256", "http://127.0.0.1:10249"},
 	{"netd", "k8s-app=kermo-netd", "http://127.0.0.1:10247", "http://127.0.0.1:10247"},
+	{"etcd-ops", "component=kermo-etcd-ops", "http://127.0.0.1:2383", "http://127.0.0.1:2383"},
 	{"scheduler", "component=kube-scheduler", "https://127.0.0.1:10259", "https://127.0.0.1:10259"},
 	{"controller-manager", "component=kube-controller-manager", "https://127.0.0.1:10257", "https://127.0.0.1:10257"},
 	{"apiserver", "component=kube-apiserver", "https://127.0.0.1:6443", "https://127.0.0.1:6443"},
@@ -27,7 +28,7 @@ var daemons = []struct{ name, pods, health, metrics string }{
 }
 
 func fromUpstream(daemon string) bool {
-	return harness.Default.Resolve(daemon) == harness.Upstream && daemon != "netd"
+	return harness.Default.Resolve(daemon) == harness.Upstream && daemon != "netd" && daemon != "etcd-ops"
 }
 
 func TestEveryProgramTellsItsVersionAndFlags(t *testing.T) {

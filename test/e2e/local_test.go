@@ -147,6 +147,23 @@ var linksAtStart = func() int {
 	return len(links)
 }()
 
+func TestDryRunShowsTheClusterAndWritesNothing(t *testing.T) {
+	certificates := filepath.Join(t.TempDir(), "pki")
+	dryRun := func(flags ...string) (string, error) {
+		return localcluster.Run(exec.Command(harness.Bin(t, "kermoadm"), append([]string{"init", "--dry-run", "--cert-dir", certificates,
+			"--node-name=cp1", "--apiserver-advertise-address", harness.HostIP, "--pod-network-cidr=10.244.0.0/16",
+			"--ignore-preflight-errors=Swap,DirAvailable--var-lib-etcd"}, flags...)...))
+	}
+	out, err := dryRun("--service-cidr=10.50.0.0/24")
+	harness.Must(t, err)
+	mustContain(t, out, "/etc/kubernetes/manifests/kube-apiserver.yaml", "--client-ca-file="+certificates, "name: kermo-netd", `clusterIP: "10.50.0.10"`)
+	if _, err := os.Stat(certificates); err == nil {
+		t.Error("it wrote certificates")
+	}
+	_, err = dryRun("--apiserver-advertise-address=198.51.100.1")
+	mustFail(t, err, "[AdvertiseAddress] 198.51.100.1 is not an address of this host")
+}
+
 func TestBadInputToUpLeavesNothing(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "cluster")
 	c := cluster{&localcluster.Cluster{Dir: dir}}

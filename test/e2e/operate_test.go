@@ -3,9 +3,13 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -22,6 +26,7 @@ func TestThreeControlPlanes(t *testing.T) {
 		{"one that lost its disk replaces its member", cluster.rebuiltHostRejoins},
 		{"renewed certificates work after a restart", cluster.renewedCertificatesWork},
 		{"a reset worker keeps what was mounted, and joins again", cluster.workerIsReset},
+		{"up brings back a cluster whose host restarted", cluster.upAfterHostRestart},
 		{"up adds a worker", cluster.upAddsWorker},
 	})
 }
@@ -56,15 +61,15 @@ func (c cluster) anyOneMayStop(t *testing.T) {
 	c.Kubectl(t, "get", "configmaps", "without-cp1", "without-cp2", "without-cp3")
 }
 
-// Of three members, two are a quorum. Were a fourth still listed, they would be none.
 func (c cluster) joinsAsThirdMember(t *testing.T, node string) {
 	uploaded := strings.Fields(c.Exec(t, "cp1", "kermoadm", "init", "phase", "upload-certs", "--upload-certs"))
 	join := strings.Fields(c.Exec(t, "cp1", "kermoadm", "token", "create", "--print-join-command", "--certificate-key", uploaded[len(uploaded)-1]))
 	c.Exec(t, node, join...)
-	c.Local(t, "stop", "cp1")
-	c.awaitWrite(t, "with-new-"+node)
-	c.Local(t, "start", "cp1")
-	c.awaitAPIServer(t, "cp1")
+	members := c.Exec(t, node, "kermo-etcd-ops", "member", "list")
+	if strings.Count(members, ":2380") != 3 || strings.Contains(members, "learner") {
+		t.Errorf("the members are:\n%s", members)
+	}
+	c.awaitAPIServer(t, node)
 }
 
 func (c cluster) resetAndRejoin(t *testing.T) {
@@ -77,8 +82,9 @@ func (c cluster) resetAndRejoin(t *testing.T) {
 	if left := c.Exec(t, "cp3", "ctr", "containers", "list", "-q"); left != "" {
 		t.Errorf("containers are left:\n%s", left)
 	}
-	etcdLog := c.Kubectl(t, "logs", "-n", "kube-system", "etcd-cp1")
-	mustContain(t, etcdLog, "removed member")
+	if members := c.Exec(t, "cp1", "kermo-etcd-ops", "member", "list"); strings.Contains(members, "cp3") {
+		t.Errorf("the members are:\n%s", members)
+	}
 	c.Kubectl(t, "delete", "node", "cp3")
 	c.joinsAsThirdMember(t, "cp3")
 }
@@ -114,6 +120,26 @@ func (c cluster) workerIsReset(t *testing.T) {
 	c.Exec(t, "w1", strings.Fields(c.Exec(t, "cp1", "kermoadm", "token", "create", "--print-join-command"))...)
 	c.awaitNode(t, "w1", true)
 	mustContain(t, c.runPod(t, "again", localcluster.DemoImage, "echo", "it runs"), "it runs")
+}
+
+// The end of the hub takes the network with it, and up then restarts every node.
+func (c cluster) upAfterHostRestart(t *testing.T) {
+	commands, _ := filepath.Glob("/proc/[0-9]*/cmdline")
+	for _, path := range commands {
+		if command, _ := os.ReadFile(path); string(command) == c.Dir+"/programs/kermoadm\x00local\x00hub\x00" {
+			pid, err := strconv.Atoi(filepath.Base(filepath.Dir(path)))
+			harness.Must(t, err)
+			harness.Must(t, syscall.Kill(pid, syscall.SIGKILL))
+		}
+	}
+	harness.Eventually(t, "the network is gone", func() error {
+		if _, err := localcluster.Run(c.LocalCommand(t, "url", "30080")); err == nil {
+			return errors.New("a port can be published")
+		}
+		return nil
+	})
+	mustContain(t, c.Local(t, "up"), "starting cp1", "starting w1")
+	c.Kubectl(t, "get", "configmap", "without-cp1")
 }
 
 func (c cluster) upAddsWorker(t *testing.T) {

@@ -25,9 +25,10 @@ const (
 	KubeletFlags      = Kubelet + "/kubeadm-flags.env"
 	KubeletClientCert = Kubelet + "/pki/kubelet-client-current.pem"
 
-	EtcdData   = "/var/lib/etcd"
-	CNIPlugins = "/opt/cni/bin"
-	PodLogs    = "/var/log/pods"
+	EtcdData      = "/var/lib/etcd"
+	EtcdSnapshots = "/var/lib/kermo/etcd-snapshots"
+	CNIPlugins    = "/opt/cni/bin"
+	PodLogs       = "/var/log/pods"
 )
 
 // Manifest is the file of a static pod.

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"kermo.dev/bootstrap/internal/layout"
+	"kermo.dev/bootstrap/internal/local/machine"
 	"kermo.dev/bootstrap/internal/retry"
 	"kermo.dev/bootstrap/internal/setup"
 	"kermo.dev/staging/kube"
@@ -64,6 +65,9 @@ func (c *Cluster) nodesReady(ctx context.Context, conn *kube.Conn) error {
 		if err != nil {
 			return err
 		}
+		if err := c.reportIsCurrent(n, node); err != nil {
+			return err
+		}
 		if !setup.NodeReady(node) {
 			return fmt.Errorf("%s is not Ready: `kubectl describe node %[1]s` says why", n.name)
 		}
@@ -75,6 +79,19 @@ func (c *Cluster) nodesReady(ctx context.Context, conn *kube.Conn) error {
 		}
 	}
 	return nil
+}
+
+// After a power cut, a Node goes on saying Ready until its kubelet or the controller-manager corrects it.
+func (c *Cluster) reportIsCurrent(n node, reported *corev1.Node) error {
+	pid, err := c.initOf(n)
+	if err != nil {
+		return retry.Final(err)
+	}
+	boot, err := machine.BootID(pid)
+	if err == nil && reported.Status.NodeInfo.BootID != boot {
+		err = fmt.Errorf("the kubelet of %s has not reported since the node started", n.name)
+	}
+	return err
 }
 
 func daemonSetsReady(ctx context.Context, conn *kube.Conn) error {

@@ -7,11 +7,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"kermo.dev/bootstrap/internal/files"
-	"kermo.dev/bootstrap/internal/layout"
 	"kermo.dev/bootstrap/internal/local/hub"
 )
 
@@ -87,7 +86,25 @@ func (c *Cluster) plan(options Options) (state, error) {
 		return planned, nil
 	}
 	_, err := findPrograms(options.Overrides)
-	return planned, err
+	return planned, errors.Join(err, checkFileSystem(c.dir))
+}
+
+// checkFileSystem refuses those on which containerd could not stack a container's files.
+func checkFileSystem(dir string) error {
+	for !files.Exists(dir) {
+		dir = filepath.Dir(dir)
+	}
+	var info unix.Statfs_t
+	if err := unix.Statfs(dir, &info); err != nil {
+		return fmt.Errorf("%s: %w", dir, err)
+	}
+	kind, unfit := map[uint32]string{
+		unix.OVERLAYFS_SUPER_MAGIC: "overlayfs", unix.NFS_SUPER_MAGIC: "NFS", unix.ECRYPTFS_SUPER_MAGIC: "eCryptfs", unix.V9FS_MAGIC: "9p",
+	}[uint32(info.Type)]
+	if unfit {
+		return fmt.Errorf("%s is on %s, which cannot hold containers' files: choose a --dir on ext4, XFS, Btrfs or tmpfs", dir, kind)
+	}
+	return nil
 }
 
 // makeFolder makes a folder and its parents for the user who ran sudo.
@@ -105,8 +122,8 @@ func makeFolder(path string) error {
 }
 
 func (c *Cluster) bringUp(ctx context.Context, options Options) error {
-	if (options.Overrides != "" && files.Exists(c.path(programsFolder))) || (options.Config != "" && c.joined(c.nodes()[0])) {
-		fmt.Fprintln(c.out, "warning: --overrides and --config apply only to a new cluster")
+	if options.Config != "" && c.joined(c.nodes()[0]) {
+		fmt.Fprintln(c.out, "warning: --config applies only to a new cluster")
 	}
 	// The disks hold the cluster's keys, and whatever programs its pods leave there.
 	if err := errors.Join(os.MkdirAll(c.path(nodesFolder), 0o700), c.copyPrograms(options.Overrides)); err != nil {
@@ -141,65 +158,6 @@ func (c *Cluster) bringUp(ctx context.Context, options Options) error {
 		return err
 	}
 	return c.awaitReady(ctx)
-}
-
-// nodePrograms are what a node needs of bin/, beside all of cni/ and images/.
-var nodePrograms = []string{
-	"kermoadm", "kermo-kubelet", "kubectl", "containerd", "containerd-shim-runc-v2", "ctr", "runc", "cni/loopback",
-	"images/pause.tar", "images/etcd.tar", "images/apiserver.tar", "images/controller-manager.tar", "images/scheduler.tar",
-	"images/proxy.tar", "images/netd.tar", "images/coredns.tar",
-}
-
-// findPrograms maps the files that nodes get to where they are now.
-func findPrograms(overrides string) (map[string]string, error) {
-	own, err := layout.Programs()
-	if err != nil {
-		return nil, err
-	}
-	found := map[string]string{}
-	for _, pattern := range slices.Concat(nodePrograms, []string{"cni/*", "images/*.tar"}) {
-		names, _ := fs.Glob(os.DirFS(own), pattern)
-		for _, name := range names {
-			found[name] = filepath.Join(own, name)
-		}
-	}
-	if overrides != "" {
-		err := fs.WalkDir(os.DirFS(overrides), ".", func(name string, entry fs.DirEntry, err error) error {
-			if err == nil && !entry.IsDir() {
-				found[name] = filepath.Join(overrides, name)
-			}
-			return err
-		})
-		if err != nil {
-			return nil, fmt.Errorf("reading --overrides %s: %w", overrides, err)
-		}
-	}
-	missing := slices.DeleteFunc(slices.Clone(nodePrograms), func(name string) bool { return found[name] != "" })
-	if len(missing) > 0 {
-		return nil, fmt.Errorf("%s lacks %s: run `make build`", own, strings.Join(missing, ", "))
-	}
-	return found, nil
-}
-
-// copyPrograms gives the cluster its own copy, so that it outlives a rebuild or a `make clean`.
-func (c *Cluster) copyPrograms(overrides string) error {
-	if files.Exists(c.path(programsFolder)) {
-		return nil
-	}
-	programs, err := findPrograms(overrides)
-	if err != nil {
-		return err
-	}
-	partial := c.path(nodesFolder, "programs.partial")
-	if err := os.RemoveAll(partial); err != nil {
-		return err
-	}
-	for name, source := range programs {
-		if err := files.Copy(filepath.Join(partial, name), source); err != nil {
-			return err
-		}
-	}
-	return os.Rename(partial, c.path(programsFolder))
 }
 
 // URL publishes a NodePort on the host's loopback, and returns where it answers.

@@ -3,7 +3,6 @@
 package manifest
 
 import (
-	"net"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -125,49 +124,6 @@ func (c ControlPlane) scheduler() staticPod {
 		flags: clientFlags(layout.SchedulerKubeconfig), volumes: []config.Volume{kubeconfigVolume(layout.SchedulerKubeconfig)}, extra: c.Cluster.Scheduler,
 		health: health{scheme: corev1.URISchemeHTTPS, host: loopback, port: 10259, live: "/livez", ready: "/readyz"},
 	}
-}
-
-// PeerURL is where other etcd members reach this node's.
-func (c ControlPlane) PeerURL() string {
-	return "https://" + net.JoinHostPort(c.Endpoint.AdvertiseAddress, "2380")
-}
-
-// Etcd returns etcd's static pod. The peers, as NAME=URL, are the other members of a cluster that it joins.
-func (c ControlPlane) Etcd(peers []string) *corev1.Pod {
-	etcd := c.Cluster.Etcd.Local
-	clientURL := "https://" + net.JoinHostPort(c.Endpoint.AdvertiseAddress, "2379")
-	flags := map[string]string{
-		"advertise-client-urls":          clientURL,
-		"cert-file":                      c.pki("etcd/server.crt"),
-		"client-cert-auth":               "true",
-		"data-dir":                       etcd.DataDir,
-		"feature-gates":                  "InitialCorruptCheck=true",
-		"initial-advertise-peer-urls":    c.PeerURL(),
-		"initial-cluster":                strings.Join(append(slices.Clone(peers), c.Node+"="+c.PeerURL()), ","),
-		"key-file":                       c.pki("etcd/server.key"),
-		"listen-client-urls":             "https://127.0.0.1:2379," + clientURL,
-		"listen-metrics-urls":            "http://127.0.0.1:2381",
-		"listen-peer-urls":               c.PeerURL(),
-		"name":                           c.Node,
-		"peer-cert-file":                 c.pki("etcd/peer.crt"),
-		"peer-client-cert-auth":          "true",
-		"peer-key-file":                  c.pki("etcd/peer.key"),
-		"peer-trusted-ca-file":           c.pki("etcd/ca.crt"),
-		"trusted-ca-file":                c.pki("etcd/ca.crt"),
-		"watch-progress-notify-interval": "5s",
-	}
-	if len(peers) > 0 {
-		flags["initial-cluster-state"] = "existing"
-	}
-	data := folder("etcd-data", etcd.DataDir)
-	data.ReadOnly = false
-	return staticPod{
-		name: Etcd, program: "etcd", image: c.Cluster.Image("etcd"), cpu: "100m", memory: "100Mi",
-		flags: flags, volumes: []config.Volume{data, folder("etcd-certs", c.pki("etcd"))},
-		extra:       config.Daemon{ExtraArgs: etcd.ExtraArgs, ExtraEnvs: etcd.ExtraEnvs},
-		annotations: map[string]string{EtcdURLAnnotation: clientURL},
-		health:      health{scheme: corev1.URISchemeHTTP, host: loopback, port: 2381, live: "/livez", ready: "/readyz"},
-	}.pod()
 }
 
 func clientFlags(kubeconfig string) map[string]string {

@@ -77,7 +77,7 @@ func TestThePublishedManifestsAreWhatInitWrites(t *testing.T) {
 		"systemd/containerd.service":    ContainerdUnit("/usr/local/lib/kermo").Systemd(),
 	}
 	var err error
-	for _, pod := range append(plane.Daemons(), plane.Etcd(nil)) {
+	for _, pod := range append(plane.Daemons(), plane.Etcd(""), plane.EtcdOps()) {
 		rendered["static-pods/"+pod.Name+".yaml"], err = yaml.Marshal(pod)
 		must(t, err)
 	}

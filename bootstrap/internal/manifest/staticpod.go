@@ -5,6 +5,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -70,7 +71,7 @@ func (s staticPod) pod() *corev1.Pod {
 	health := s.health.following(s.extra.ExtraArgs)
 	container := corev1.Container{
 		Name: s.name, Image: s.image, ImagePullPolicy: corev1.PullIfNotPresent,
-		Command:   append([]string{s.program}, config.Flags(s.flags, s.extra.ExtraArgs)...),
+		Command:   append(strings.Fields(s.program), config.Flags(s.flags, s.extra.ExtraArgs)...),
 		Env:       s.extra.ExtraEnvs,
 		Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(s.cpu)}},
 		// Four minutes to start, as under kubeadm, but seen within a second.

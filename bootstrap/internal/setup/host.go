@@ -42,6 +42,7 @@ func newHost(settings *config.Settings, run config.Run, out io.Writer) (*host, e
 	if run.DryRun {
 		scratch, err := os.MkdirTemp("", "kermoadm-dry-run-")
 		h.root = layout.Root(scratch)
+		h.say("dry-run", "nothing on this host is changed; any certificate shown is a throwaway")
 		return h, err
 	}
 	if err := preflight.Root().Run(); err != nil {

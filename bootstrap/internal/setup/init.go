@@ -39,7 +39,7 @@ func Init(ctx context.Context, settings *config.Settings, options InitOptions, o
 	plane := h.controlPlane(endpoint)
 	pods := plane.Daemons()
 	if settings.Cluster.Etcd.Local != nil {
-		pods = append([]*corev1.Pod{plane.Etcd(nil)}, pods...)
+		pods = append([]*corev1.Pod{plane.Etcd(""), plane.EtcdOps()}, pods...)
 	}
 
 	if h.has(layout.KubeletKubeconfig) && !h.has(layout.SuperAdminKubeconfig) && !h.has(layout.AdminKubeconfig) {

@@ -15,7 +15,6 @@ import (
 	"kermo.dev/bootstrap/internal/layout"
 	"kermo.dev/bootstrap/internal/manifest"
 	"kermo.dev/bootstrap/internal/pki"
-	"kermo.dev/bootstrap/internal/retry"
 	"kermo.dev/staging/kube"
 )
 
@@ -71,49 +70,43 @@ func (h *host) joinControlPlane(ctx context.Context) error {
 
 func (h *host) joinEtcd(ctx context.Context, conn *kube.Conn, plane manifest.ControlPlane) error {
 	h.say("etcd", "adding a member at %s", plane.PeerURL())
-	hasData := h.has(filepath.Join(h.settings.Cluster.Etcd.Local.DataDir, "member"))
-	var etcd *etcdmember.Client
-	var peers []string
-	err := retry.Until(ctx, h.Timeouts.Etcd.Duration, func(ctx context.Context) (err error) {
-		if etcd, err = h.etcdClient(ctx, conn); err != nil {
-			return err
-		}
-		started, err := etcd.Started(ctx, plane.PeerURL())
-		if err != nil {
-			return err
-		}
-		// A rebuilt host cannot take up its old membership: it has forgotten what it voted for.
-		if started && !hasData && !h.has(layout.Manifest(manifest.Etcd)) {
-			h.say("etcd", "replacing the member that this address had before")
-			if err := etcd.Remove(ctx, plane.PeerURL()); err != nil {
-				return err
-			}
-		}
-		peers, err = etcd.Add(ctx, plane.PeerURL())
+	member := etcdmember.Member{Programs: h.programs, Store: h.store(), Name: h.Node.Name, PeerURL: plane.PeerURL()}
+	err := h.call(ctx, func(ctx context.Context) (err error) {
+		member.Endpoints, err = etcdEndpoints(ctx, conn)
 		return err
 	})
 	if err != nil {
 		return err
 	}
+	// The manifest is written only once the member is registered.
 	if !h.has(layout.Manifest(manifest.Etcd)) {
-		if err := h.writeStaticPods(plane.Etcd(peers)); err != nil {
+		if h.has(filepath.Join(h.settings.Cluster.Etcd.Local.DataDir, "member")) {
+			return fmt.Errorf("%s holds a member's data, but %s is gone: restore that file, or move the data away", h.settings.Cluster.Etcd.Local.DataDir, layout.Manifest(manifest.Etcd))
+		}
+		initialCluster, err := member.Add(ctx)
+		if err != nil {
+			return err
+		}
+		if err := h.writeStaticPods(plane.Etcd(initialCluster)); err != nil {
 			return err
 		}
 	}
-	return retry.Until(ctx, h.Timeouts.Etcd.Duration, func(ctx context.Context) error { return etcd.Promote(ctx, plane.PeerURL()) })
+	if err := member.Promote(ctx, h.Timeouts.Etcd.Duration); err != nil {
+		return err
+	}
+	return h.writeStaticPods(plane.EtcdOps())
 }
 
-// etcdClient reaches the members whose pods the API lists.
-func (h *host) etcdClient(ctx context.Context, conn *kube.Conn) (*etcdmember.Client, error) {
+// etcdEndpoints returns those of the members whose pods the API lists.
+func etcdEndpoints(ctx context.Context, conn *kube.Conn) (endpoints []string, err error) {
 	pods, _, err := kube.For[corev1.Pod](conn).In(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: "component=etcd,tier=control-plane"})
-	if err != nil {
-		return nil, err
-	}
-	var endpoints []string
 	for _, pod := range pods {
 		if url := pod.Annotations[manifest.EtcdURLAnnotation]; url != "" {
 			endpoints = append(endpoints, url)
 		}
 	}
-	return etcdmember.New(h.store(), endpoints)
+	if err == nil && len(endpoints) == 0 {
+		err = errors.New("the cluster lists no etcd pod")
+	}
+	return endpoints, err
 }

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -21,7 +22,6 @@ import (
 	"kermo.dev/bootstrap/internal/files"
 	"kermo.dev/bootstrap/internal/layout"
 	"kermo.dev/bootstrap/internal/manifest"
-	"kermo.dev/bootstrap/internal/retry"
 	"kermo.dev/staging/configfile"
 	"kermo.dev/staging/kube"
 )
@@ -78,7 +78,7 @@ func Reset(ctx context.Context, settings *config.Settings, run config.Run, out i
 			return err
 		}
 	}
-	fmt.Fprint(out, "\nThis host is reset. Delete its Node with kubectl. containerd and /etc/cni/net.d stay; routes and packet rules go at the next boot.\n")
+	fmt.Fprint(out, "\nThis host is reset. Delete its Node with kubectl. containerd, /etc/cni/net.d and etcd's snapshots stay; routes and packet rules go at the next boot.\n")
 	return nil
 }
 
@@ -111,26 +111,20 @@ func etcdFlags() (map[string]string, error) {
 
 func (h *host) leaveEtcd(ctx context.Context, peerURL, clientURL string) error {
 	h.say("reset", "leaving etcd")
-	etcd, err := etcdmember.New(h.store(), []string{clientURL})
-	if err != nil {
-		return err
+	member := etcdmember.Member{Programs: h.programs, Store: h.store(), PeerURL: peerURL, Endpoints: strings.Split(clientURL, ",")}
+	// Our own member may be down, and will be once it is removed.
+	if conn, err := kube.Connect(layout.AdminKubeconfig, ""); err == nil {
+		asking, cancel := context.WithTimeout(ctx, 10*time.Second)
+		others, _ := etcdEndpoints(asking, conn) // without the API, our own will have to do
+		cancel()
+		member.Endpoints = slices.Compact(slices.Sorted(slices.Values(append(member.Endpoints, others...))))
 	}
-	if etcd.Remove(ctx, peerURL) == nil {
-		return nil
+	// There may be no cluster at all, as after a failed init.
+	if err := member.Reachable(ctx); err != nil {
+		h.warn(fmt.Errorf("no etcd member answers; if others are left, they still list %s: %w", peerURL, err))
+		return ctx.Err()
 	}
-	// Our own member is down. If the API is too, there may be no cluster left, as after a failed init.
-	conn, err := kube.Connect(layout.AdminKubeconfig, "")
-	if err == nil {
-		err = retry.Until(ctx, h.Timeouts.API.Duration/10, func(ctx context.Context) (err error) {
-			etcd, err = h.etcdClient(ctx, conn)
-			return err
-		})
-	}
-	if err != nil {
-		h.warn(fmt.Errorf("neither this etcd member nor the API answers; if other members are left, they still list %s", peerURL))
-		return nil
-	}
-	return retry.Until(ctx, h.Timeouts.Etcd.Duration, func(ctx context.Context) error { return etcd.Remove(ctx, peerURL) })
+	return member.Remove(ctx)
 }
 
 // empty deletes what is in a folder, and never across a mount: a pod's volume may be someone's data.

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/uuid"
@@ -95,7 +96,7 @@ func (r *rootFolder) mountKernel() {
 		"kernel/random/boot_id":     string(uuid.NewUUID()),
 	} {
 		r.do(setting, func() error {
-			stand := filepath.Join(r.path, "run/sysctl", setting)
+			stand := filepath.Join(r.path, privateSettings, setting)
 			if err := errors.Join(os.MkdirAll(filepath.Dir(stand), 0o755), os.WriteFile(stand, []byte(value+"\n"), 0o644)); err != nil {
 				return err
 			}
@@ -105,6 +106,14 @@ func (r *rootFolder) mountKernel() {
 			return nil // this kernel lacks the setting
 		})
 	}
+}
+
+const privateSettings = "/run/sysctl"
+
+// BootID returns that of the node whose first process is pid.
+func BootID(pid int) (string, error) {
+	id, err := os.ReadFile(fmt.Sprintf("/proc/%d/root%s/kernel/random/boot_id", pid, privateSettings))
+	return strings.TrimSpace(string(id)), err
 }
 
 // mountDevices gives the node no disk of the host's, so that no privileged pod finds one by accident.

@@ -1,4 +1,4 @@
-# The names are kubeadm's, so that either tool can join a node to the other's cluster.
+# The names are kubeadm's, which its documentation and other tools refer to.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
