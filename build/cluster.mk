@@ -32,7 +32,7 @@ bin/images/demo.tar: bin/demo bin/mkimage
 
 bin/coredns: $(call pin,coredns) build/coredns/main.go
 	@echo "building CoreDNS $(call pinned,coredns,github.com/coredns/coredns)"
-	@$(call go-build-in,coredns) -ldflags='-s -w' -o $(CURDIR)/$@ .
+	@$(call go-build-in,coredns) -ldflags='-s -w' -o ../../$@ .
 	@touch $@
 
 # DIR holds the cluster. UP_FLAGS go to `kermoadm local up`, as in `make up UP_FLAGS=--offline`.

@@ -11,23 +11,23 @@ go-build-in = GOWORK=off go -C build/$(1) build
 
 bin/etcd: $(call pin,etcd)
 	@echo "building etcd $(call pinned,etcd,go.etcd.io/etcd/server/v3)"
-	@$(call go-build-in,etcd) -ldflags='-s -w' -o $(CURDIR)/$@ go.etcd.io/etcd/server/v3
+	@$(call go-build-in,etcd) -ldflags='-s -w' -o ../../$@ go.etcd.io/etcd/server/v3
 	@touch $@
 
 # Also builds containerd-shim-runc-v2 and ctr.
 bin/containerd: $(call pin,containerd)
 	@echo "building containerd $(call pinned,containerd,github.com/containerd/containerd/v2)"
-	@$(call go-build-in,containerd) -tags=grpcnotrace,no_btrfs,no_devmapper,no_zfs -ldflags='-s -w' -o $(CURDIR)/bin/ tool
+	@$(call go-build-in,containerd) -tags=grpcnotrace,no_btrfs,no_devmapper,no_zfs -ldflags='-s -w' -o ../../bin/ tool
 	@touch $@
 
 bin/runc: $(call pin,runc) | packages
 	@echo "building runc $(call pinned,runc,github.com/opencontainers/runc)"
-	@CGO_ENABLED=1 $(call go-build-in,runc) -tags=seccomp -ldflags='-s -w' -o $(CURDIR)/bin/ tool
+	@CGO_ENABLED=1 $(call go-build-in,runc) -tags=seccomp -ldflags='-s -w' -o ../../bin/ tool
 	@touch $@
 
 bin/cni/bridge: $(call pin,cni)
 	@echo "building the CNI plugins $(call pinned,cni,github.com/containernetworking/plugins)"
-	@$(call go-build-in,cni) -ldflags='-s -w' -o $(CURDIR)/bin/cni/ tool
+	@$(call go-build-in,cni) -ldflags='-s -w' -o ../../bin/cni/ tool
 	@touch $@
 
 # The module's v0.MINOR.PATCH is kubectl's v1.MINOR.PATCH, which only the linker can tell it.
@@ -38,10 +38,10 @@ KUBECTL_STAMP = $(foreach package,k8s.io/component-base/version k8s.io/client-go
 
 bin/kubectl: $(call pin,kubectl) build/kubectl/main.go
 	@echo "building kubectl $(KUBECTL_VERSION)"
-	@$(call go-build-in,kubectl) -ldflags='-s -w $(KUBECTL_STAMP)' -o $(CURDIR)/$@ .
+	@$(call go-build-in,kubectl) -ldflags='-s -w $(KUBECTL_STAMP)' -o ../../$@ .
 	@touch $@
 
 bin/golangci-lint: $(call pin,golangci-lint)
 	@echo "building golangci-lint $(call pinned,golangci-lint,github.com/golangci/golangci-lint/v2)"
-	@$(call go-build-in,golangci-lint) -ldflags='-s -w' -o $(CURDIR)/bin/ tool
+	@$(call go-build-in,golangci-lint) -ldflags='-s -w' -o ../../bin/ tool
 	@touch $@

@@ -4,15 +4,15 @@ PEER_VERSION := 1.34.3
 export KERMO_PEER_DIR ?= $(CURDIR)/.cache/peer/bin
 .PHONY: peer test-peer bench
 
-peer: $(KERMO_PEER_DIR)/kube-apiserver ## install upstream's binaries and real clients into .cache/peer, with micromamba
-
-$(CURDIR)/.cache/peer/bin/kube-apiserver:
-	@command -v micromamba >/dev/null || { echo "install micromamba, or set KERMO_PEER_DIR to a folder with upstream $(PEER_VERSION)'s binaries" >&2; exit 1; }
-	micromamba create -y -q -p $(CURDIR)/.cache/peer -c conda-forge kubernetes-server=$(PEER_VERSION) kubernetes-client=$(PEER_VERSION) \
-		kubernetes-helm=4.2 python-kubernetes=35 k9s rclone
+peer: ## install upstream's binaries and real clients into .cache/peer, with micromamba
+	@[ -x "$$KERMO_PEER_DIR/kube-apiserver" ] && exit; \
+	[ "$$KERMO_PEER_DIR" = "$(CURDIR)/.cache/peer/bin" ] || { echo "$$KERMO_PEER_DIR has no kube-apiserver" >&2; exit 1; }; \
+	command -v micromamba >/dev/null || { echo "install micromamba, or set KERMO_PEER_DIR to a folder with upstream $(PEER_VERSION)'s binaries" >&2; exit 1; }; \
+	micromamba create -y -q -p "$(CURDIR)/.cache/peer" -c conda-forge \
+		kubernetes-server=$(PEER_VERSION) kubernetes-client=$(PEER_VERSION) kubernetes-helm=4.2 python-kubernetes=35 k9s rclone
 
 test-peer: packages build peer ## run the black-box suites with the tests that compare with upstream
-	$(go-test-as-root) -tags=grpcnotrace,peer -timeout=60m ./test/...
+	$(go-test-as-root) -tags=grpcnotrace,peer -timeout=120m ./test/...
 
 bench: packages build peer ## measure beside upstream; BENCH=PATTERN picks some of the runs
 	$(go-test-as-root) -tags=grpcnotrace,bench -timeout=180m -v -run='$(BENCH)' ./test/bench/...

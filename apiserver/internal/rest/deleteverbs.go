@@ -1,6 +1,7 @@
 package rest
 
 import (
+	"fmt"
 	"net/http"
 
 	"golang.org/x/sync/errgroup"
@@ -92,7 +93,12 @@ func (x *exchange) deleteCollection() error {
 		if failed.Err() != nil {
 			break
 		}
-		group.Go(func() error {
+		group.Go(func() (err error) {
+			defer func() { // the server's own recover does not cover this goroutine
+				if cause := recover(); cause != nil {
+					err = fmt.Errorf("deleting %s hit a fault in the apiserver: %v", entry.Key, cause)
+				}
+			}()
 			w := x.newWrite(options.DryRun)
 			_, w.Name = watchcache.SplitKey(entry.Key)
 			if _, err := w.delete(options); !apierrors.IsNotFound(err) {
