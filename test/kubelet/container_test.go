@@ -177,7 +177,7 @@ containers: [{args: [write, /data/new, written], volumeMounts: [{name: data, mou
 // memoryLimitFile is the limit of a burstable pod's cgroup, or of a child of it.
 func (s *scene) memoryLimitFile(pod *corev1.Pod, child string) string {
 	path := fmt.Sprintf("%s/kubepods/burstable/pod%s/%s", s.node.Cgroup, pod.UID, child)
-	if len(s.node.CgroupDirs()) == 1 {
+	if len(s.node.CgroupDirs) == 1 {
 		return "/sys/fs/cgroup/" + path + "/memory.max"
 	}
 	return "/sys/fs/cgroup/memory/" + path + "/memory.limit_in_bytes"

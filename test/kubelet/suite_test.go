@@ -315,7 +315,7 @@ func (s *scene) awaitClean() {
 			left = append(left, "sandbox of "+sandbox.Metadata.Name)
 		}
 		patterns := []string{s.node.Path("lib/kubelet/pods/*"), s.node.Path("log/pods/*"), s.node.Path("log/containers/*")}
-		for _, dir := range s.node.CgroupDirs() {
+		for _, dir := range s.node.CgroupDirs {
 			patterns = append(patterns, dir+"/kubepods/pod*", dir+"/kubepods/*/pod*")
 		}
 		for _, pattern := range patterns {

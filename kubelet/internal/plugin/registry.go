@@ -69,7 +69,8 @@ func Watch(ctx context.Context, log *zap.Logger, dir string, handlers map[string
 		case <-ctx.Done():
 			return nil
 		case <-changes:
-		case <-overflows:
+		case err := <-overflows:
+			log.Warn("watching for plugins; reading their folder again", zap.Error(err))
 		case <-time.After(period):
 		}
 	}

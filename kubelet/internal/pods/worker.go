@@ -200,11 +200,14 @@ func (w *worker) accept(ctx context.Context, mail mailbox, now time.Time) {
 			}
 		}
 	}
-	if mail.refresh || before != w.pod && !(maps.Equal(before.Labels, w.pod.Labels) &&
-		maps.Equal(before.Annotations, w.pod.Annotations) && equality.Semantic.DeepEqual(&before.Spec, &w.pod.Spec)) {
+	if mail.refresh || before != w.pod && !sameButForStatus(before, w.pod) {
 		w.volumes.dirty = true
 	}
 	w.checkEnd(ctx, mail, now)
+}
+
+func sameButForStatus(a, b *corev1.Pod) bool {
+	return maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Annotations, b.Annotations) && equality.Semantic.DeepEqual(&a.Spec, &b.Spec)
 }
 
 func (w *worker) view(now time.Time) view {

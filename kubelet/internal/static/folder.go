@@ -72,7 +72,8 @@ func (f *Folder) Run(ctx context.Context, set func([]*corev1.Pod)) {
 		case <-ctx.Done():
 			return
 		case <-time.After(period):
-		case <-overflows:
+		case err := <-overflows:
+			f.Log.Warn("watching the static pods; reading them again", zap.Error(err))
 		case <-changes:
 			for quiet := time.After(settle); quiet != nil; {
 				select {

@@ -17,6 +17,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"runtime"
 	"syscall"
 	"testing"
@@ -65,6 +66,7 @@ func enterNamespaces() (int, error) {
 		return 0, err
 	}
 	defer os.RemoveAll(tmp)
+	defer RemoveCgroups(filepath.Base(tmp) + "-*")
 	if err := os.Chmod(tmp, 0o755); err != nil {
 		return 0, err
 	}

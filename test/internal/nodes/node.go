@@ -4,9 +4,7 @@
 package nodes
 
 import (
-	"crypto/rand"
 	"fmt"
-	"io/fs"
 	"net"
 	"net/http"
 	"os"
@@ -39,6 +37,7 @@ type Node struct {
 	// Dir is the node's disk: lib is its /var/lib, log its /var/log, and manifests holds its static pods.
 	Dir                 string
 	Cgroup              string
+	CgroupDirs          []string // Cgroup in each hierarchy
 	Containerd, Kubelet *Service
 
 	init *exec.Cmd
@@ -51,17 +50,16 @@ func New(t testing.TB, c *harness.Cluster, impl harness.Impl, settings string) *
 	// Not t.TempDir: a socket's path must be short.
 	dir, err := os.MkdirTemp("", "n")
 	harness.Must(t, err)
-	n := &Node{Name: fmt.Sprintf("node%d", number), IP: fmt.Sprintf("192.0.2.%d", 100+number), Dir: dir, Cgroup: "kermo-test-" + rand.Text()[:8]}
+	n := &Node{Name: fmt.Sprintf("node%d", number), IP: fmt.Sprintf("192.0.2.%d", 100+number), Dir: dir}
 	for _, folder := range []string{"lib", "log", "manifests", "conf.d"} {
 		harness.Must(t, os.Mkdir(n.Path(folder), 0o755))
 	}
 	loopback, err := netlink.LinkByName("lo")
 	harness.Must(t, err)
 	harness.Must(t, netlink.AddrAdd(loopback, &netlink.Addr{IPNet: netlink.NewIPNet(net.ParseIP(n.IP))}))
-	n.makeCgroups(t)
+	n.Cgroup, n.CgroupDirs = harness.Cgroup(t, n.Name)
 	t.Cleanup(func() {
 		n.PowerOff()
-		harness.Eventually(t, "the node's cgroups can be removed", func() error { return n.removeCgroups(false) })
 		harness.Must(t, os.RemoveAll(dir))
 	})
 
@@ -148,9 +146,9 @@ func (n *Node) PowerOff() {
 	_ = n.init.Process.Kill() // it fails only if the node is off already
 	_ = n.init.Wait()
 	n.init = nil
-	n.Kubelet.Process.Kill()
-	n.Containerd.Process.Kill()
-	_ = n.removeCgroups(true) // what is still busy is as harmless as it is empty
+	n.Kubelet.Kill()
+	n.Containerd.Kill()
+	harness.RemoveCgroups(n.Cgroup + "/*")
 }
 
 // Command prepares a program to run on the node.
@@ -199,45 +197,6 @@ func (n *Node) Addresses() []string {
 		files[i] = filepath.Base(file)
 	}
 	return files
-}
-
-// CgroupDirs returns the node's subtree in each hierarchy.
-func (n *Node) CgroupDirs() (dirs []string) {
-	const root = "/sys/fs/cgroup"
-	if _, err := os.Stat(root + "/cgroup.controllers"); err == nil {
-		return []string{filepath.Join(root, n.Cgroup)}
-	}
-	entries, _ := os.ReadDir(root)
-	for _, entry := range entries {
-		if entry.IsDir() {
-			dirs = append(dirs, filepath.Join(root, entry.Name(), n.Cgroup))
-		}
-	}
-	return dirs
-}
-
-func (n *Node) makeCgroups(t testing.TB) {
-	for _, dir := range n.CgroupDirs() {
-		harness.Must(t, os.Mkdir(dir, 0o755))
-	}
-}
-
-func (n *Node) removeCgroups(keepTop bool) error {
-	for _, top := range n.CgroupDirs() {
-		var dirs []string
-		_ = filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
-			if err == nil && entry.IsDir() && (path != top || !keepTop) {
-				dirs = append(dirs, path)
-			}
-			return nil
-		})
-		for _, dir := range slices.Backward(dirs) {
-			if err := os.Remove(dir); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
 // A Service is a daemon on a node. Its Args are the program's own.
