@@ -173,8 +173,8 @@ func (s *pass) serveInPlace(node string, pods []*corev1.Pod) {
 	case pod == nil || s.updated(pod) || !s.rolling:
 	case available:
 		s.outdated = append(s.outdated, pod)
-	default:
-		s.delete(pod)
+	default: // it goes beyond the limit only because it is down, which must still be so
+		s.Delete(pod, loop.Unchanged)
 	}
 }
 
@@ -192,7 +192,7 @@ func (s *pass) serveWithSurge(node string, pods []*corev1.Pod) {
 	case old != nil:
 		s.surge--
 		if s.available(fresh) || !workload.Ready(old) {
-			s.delete(old)
+			s.Delete(old, loop.Unchanged)
 		}
 	}
 }
