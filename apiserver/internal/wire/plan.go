@@ -32,6 +32,7 @@ type value struct {
 	shape  shape
 	fields *plan        // for shapeStruct
 	goType reflect.Type // for shapeOpaque
+	header string       // members that the JSON of a shapeStruct starts with, and protobuf has no place for
 }
 
 type member struct {
@@ -101,6 +102,9 @@ func planOf(t reflect.Type) *plan {
 		if field.Type == reflect.TypeFor[metav1.TypeMeta]() {
 			continue // not in the message
 		}
+		if field.Type.Name() == "CSINodeStatus" {
+			continue // newer than the API level, and would show as {} although it is always empty
+		}
 		m, ok := memberOf(field)
 		if !ok {
 			return nil
@@ -136,6 +140,9 @@ func memberOf(field reflect.StructField) (member, bool) {
 		m.repeated, t = true, t.Elem()
 	}
 	m.value = valueOf(t)
+	if field.Name == "VolumeClaimTemplates" { // upstream adds these, and GitOps tools compare them
+		m.header = `"kind":"PersistentVolumeClaim","apiVersion":"v1"`
+	}
 	switch {
 	case m.shape == shapeOpaque && !reflect.PointerTo(t).Implements(reflect.TypeFor[Message]()):
 		return member{}, false

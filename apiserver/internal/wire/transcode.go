@@ -203,7 +203,7 @@ func (c *transcoding) value(v *value, f field) {
 		}
 		c.out = append(base64.StdEncoding.AppendEncode(append(c.out, '"'), f.bytes), '"')
 	case shapeStruct:
-		c.out = append(c.out, '{')
+		c.out = append(append(c.out, '{'), v.header...)
 		c.members(v.fields, f.bytes)
 		c.out = append(c.out, '}')
 	case shapeTime:
