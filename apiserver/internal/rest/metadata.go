@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/validate/content"
@@ -21,6 +22,13 @@ import (
 const maxFaults = 200
 
 func invalid(kind schema.GroupKind, name string, faults field.ErrorList) error {
+	for _, fault := range faults {
+		// 1.34 reports an incomplete owner as invalid and without its index; apimachinery has moved on.
+		if rest, ok := strings.CutPrefix(fault.Field, "metadata.ownerReferences["); ok {
+			_, member, _ := strings.Cut(rest, "]")
+			fault.Type, fault.Field = field.ErrorTypeInvalid, "metadata.ownerReferences"+member
+		}
+	}
 	return apierrors.NewInvalid(kind, name, faults[:min(len(faults), maxFaults)])
 }
 

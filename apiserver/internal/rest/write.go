@@ -59,8 +59,10 @@ func (w *write) create(build func() (Object, error)) (result, error) {
 			return result{}, err
 		}
 		generated := obj.GetName() == ""
-		if obj, err = w.admitNew(obj); err == nil && obj.GetResourceVersion() != "" && obj.GetResourceVersion() != "0" {
-			err = errors.New("resourceVersion should not be set on objects to be created") // a 500, as upstream
+		if obj, err = w.admitNew(obj); err == nil {
+			if revision, _ := parseRevision(obj.GetResourceVersion()); revision != 0 {
+				err = errors.New("resourceVersion should not be set on objects to be created") // a 500, as upstream
+			}
 		}
 		if err != nil {
 			w.finish(Aborted)
