@@ -61,11 +61,11 @@ func neverLower(f check.Field, count, old *int32) {
 var ControllerRevisions = rest.Resource[appsv1.ControllerRevision]{
 	Names: declare.Namespaced(v1, "controllerrevisions"),
 	Validate: declare.Rules[appsv1.ControllerRevision]{
-		Always: func(f check.Field, r *appsv1.ControllerRevision) {
-			check.NonNegative(f.At("revision"), r.Revision)
+		Always: func(f check.Field, r *appsv1.ControllerRevision) { check.NonNegative(f.At("revision"), r.Revision) },
+		OnCreate: func(f check.Field, r *appsv1.ControllerRevision) {
 			var object map[string]json.RawMessage
-			if f.At("data").NeedIf(r.Data.Raw == nil) && json.Unmarshal(r.Data.Raw, &object) != nil {
-				f.At("data").Invalid("<not shown>", "must be a JSON object")
+			if json.Unmarshal(r.Data.Raw, &object) != nil || object == nil {
+				f.At("data").Required("must be a JSON object")
 			}
 		},
 		OnUpdate: func(f check.Field, r, old *appsv1.ControllerRevision) {
@@ -82,6 +82,6 @@ var ControllerRevisions = rest.Resource[appsv1.ControllerRevision]{
 			}
 			return strings.ToLower(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind().String()) + "/" + owner.Name
 		}),
-		column.Number("Revision", "Its place in that workload's history.", func(r *appsv1.ControllerRevision) int64 { return r.Revision }),
+		column.Untyped(column.Number("Revision", "Its place in that workload's history.", func(r *appsv1.ControllerRevision) int64 { return r.Revision })),
 	),
 }

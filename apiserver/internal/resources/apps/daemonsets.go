@@ -78,6 +78,9 @@ func countTemplates(ds, old *daemonSet) {
 
 func defaultDaemonSet(ds *daemonSet) {
 	podspec.DefaultTemplate(&ds.Spec.Template)
+	if !metav1.HasAnnotation(ds.ObjectMeta, appsv1.DeprecatedTemplateGeneration) {
+		metav1.SetMetaDataAnnotation(&ds.ObjectMeta, appsv1.DeprecatedTemplateGeneration, "0")
+	}
 	check.DefaultPtr(&ds.Spec.RevisionHistoryLimit, 10)
 	strategy := &ds.Spec.UpdateStrategy
 	check.Default(&strategy.Type, appsv1.RollingUpdateDaemonSetStrategyType)

@@ -1,8 +1,6 @@
 package apps
 
 import (
-	"strconv"
-
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -57,7 +55,6 @@ func ReplicaSets(rules podrules.Rules) rest.Resource[replicaSet] {
 			},
 			Set: func(rs *replicaSet, n int32) error { rs.Spec.Replicas = &n; return nil },
 		},
-		Fields: map[string]func(*replicaSet) string{"status.replicas": func(rs *replicaSet) string { return strconv.Itoa(int(rs.Status.Replicas)) }},
 		Columns: column.Table(
 			column.Number("Desired", "The pods that are wanted.", func(rs *replicaSet) int32 { return *rs.Spec.Replicas }),
 			column.Number("Current", "The pods that exist.", func(rs *replicaSet) int32 { return rs.Status.Replicas }),

@@ -40,6 +40,7 @@ func StatefulSets(rules podrules.Rules) rest.Resource[statefulSet] {
 		SpecChanged: func(s, old *statefulSet) bool { return !check.Equal(&s.Spec, &old.Spec) },
 		Validate: declare.Rules[statefulSet]{
 			Always:   func(f check.Field, s *statefulSet) { checkStatefulSet(f.At("spec"), &s.Spec, rules) },
+			OnCreate: checkIdentity,
 			OnUpdate: checkStatefulSetUpdate,
 			Warnings: warnStatefulSet,
 		}.Validate,
@@ -89,14 +90,13 @@ func defaultStatefulSet(s *statefulSet) {
 	for i := range spec.VolumeClaimTemplates {
 		claim := &spec.VolumeClaimTemplates[i]
 		volumes.DefaultClaim(claim)
-		claim.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolumeClaim"}
+		claim.TypeMeta = metav1.TypeMeta{} // protobuf has no place for it; JSON answers get it back
 	}
 }
 
 func checkStatefulSet(f check.Field, spec *appsv1.StatefulSetSpec, rules podrules.Rules) {
 	check.MaybeNonNegative(f.At("replicas"), spec.Replicas)
 	check.NonNegative(f.At("minReadySeconds"), spec.MinReadySeconds)
-	f.At("serviceName").EmptyOr(spec.ServiceName, check.Label)
 	if spec.Ordinals != nil {
 		check.NonNegative(f.At("ordinals.start"), spec.Ordinals.Start)
 	}
@@ -115,9 +115,6 @@ func checkStatefulSet(f check.Field, spec *appsv1.StatefulSetSpec, rules podrule
 	retention := spec.PersistentVolumeClaimRetentionPolicy
 	check.OneOf(f.At("persistentVolumeClaimRetentionPolicy.whenDeleted"), retention.WhenDeleted, "Retain", "Delete")
 	check.OneOf(f.At("persistentVolumeClaimRetentionPolicy.whenScaled"), retention.WhenScaled, "Retain", "Delete")
-	for f, claim := range check.Each(f.At("volumeClaimTemplates"), spec.VolumeClaimTemplates) {
-		volumes.ClaimSpec(f.At("spec"), &claim.Spec)
-	}
 	if selector, ok := checkSelector(f, spec.Selector); ok {
 		template := asControllerMakesIt(spec)
 		rules.Template(f.At("template"), template)
@@ -143,6 +140,14 @@ func asControllerMakesIt(spec *appsv1.StatefulSetSpec) *corev1.PodTemplateSpec {
 	own := slices.DeleteFunc(slices.Clone(spec.Template.Spec.Volumes), func(v corev1.Volume) bool { return claimed(v.Name) })
 	template.Spec.Volumes = append(template.Spec.Volumes, own...)
 	return &template
+}
+
+// checkIdentity checks what gives the pods their names and volumes, none of which can change later.
+func checkIdentity(f check.Field, s *statefulSet) {
+	f.At("spec.serviceName").EmptyOr(s.Spec.ServiceName, check.Label)
+	for f, claim := range check.Each(f.At("spec.volumeClaimTemplates"), s.Spec.VolumeClaimTemplates) {
+		volumes.ClaimSpec(f.At("spec"), &claim.Spec)
+	}
 }
 
 func checkStatefulSetUpdate(f check.Field, s, old *statefulSet) {

@@ -71,8 +71,8 @@ var columns = column.Table(
 	column.Text("Reference", "What it scales.", func(h *hpa) string { return h.Spec.ScaleTargetRef.Kind + "/" + h.Spec.ScaleTargetRef.Name }),
 	column.Text("Targets", "Each metric's value, and its target.", targetsCell),
 	column.Text("MinPods", "The fewest replicas.", func(h *hpa) string { return strconv.Itoa(int(*h.Spec.MinReplicas)) }),
-	column.Number("MaxPods", "The most replicas.", func(h *hpa) int32 { return h.Spec.MaxReplicas }),
-	column.Number("Replicas", "The replicas now.", func(h *hpa) int32 { return h.Status.CurrentReplicas }),
+	column.Untyped(column.Number("MaxPods", "The most replicas.", func(h *hpa) int32 { return h.Spec.MaxReplicas })),
+	column.Untyped(column.Number("Replicas", "The replicas now.", func(h *hpa) int32 { return h.Status.CurrentReplicas })),
 )
 
 func targetsCell(h *hpa) string {

@@ -28,7 +28,7 @@ var SigningRequests = rest.Resource[csr]{
 	Validate: declare.Rules[csr]{OnCreate: checkSpec}.Validate,
 	Status: &rest.Part[*csr]{
 		Prepare:  prepareStatus,
-		Validate: declare.Rules[csr]{Always: checkStatus, OnUpdate: checkProgress}.Validate,
+		Validate: declare.Rules[csr]{Always: checkStatus, OnUpdate: checkSigning}.Validate,
 		Ignored:  [][]string{{"spec"}, {"status", "conditions"}},
 	},
 	Parts: map[string]rest.Part[*csr]{"approval": {

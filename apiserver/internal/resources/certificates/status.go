@@ -30,16 +30,23 @@ func has(r *csr, kind certificatesv1.RequestConditionType) bool {
 
 func isVerdict(c condition) bool { return c.Type == approved || c.Type == denied }
 
-// prepareStatus keeps a signer from approving: that is a right of its own, on the approval subresource.
-func prepareStatus(c *rest.Call, r, old *csr) {
-	verdicts := func(r *csr) []condition {
-		return slices.DeleteFunc(slices.Clone(r.Status.Conditions), func(c condition) bool { return !isVerdict(c) })
-	}
-	if was := verdicts(old); !check.Equal(verdicts(r), was) {
-		r.Status.Conditions = append(was, slices.DeleteFunc(r.Status.Conditions, isVerdict)...)
-		c.Warn("status.conditions: Approved and Denied stay as they were; they change only through the approval subresource")
+func verdicts(r *csr) []condition {
+	return slices.DeleteFunc(slices.Clone(r.Status.Conditions), func(c condition) bool { return !isVerdict(c) })
+}
+
+// prepareStatus and checkSigning keep a signer from approving: that is a right of its own.
+func prepareStatus(_ *rest.Call, r, old *csr) {
+	for _, was := range verdicts(old) {
+		if i := slices.IndexFunc(r.Status.Conditions, func(c condition) bool { return c.Type == was.Type }); i >= 0 {
+			r.Status.Conditions[i] = was
+		}
 	}
 	stamp(r, old)
+}
+
+func checkSigning(f check.Field, r, old *csr) {
+	checkProgress(f, r, old)
+	f.At("status.conditions").ForbidIf(len(verdicts(r)) > len(verdicts(old)), "Approved and Denied can be added only through the approval subresource")
 }
 
 // prepareApproval keeps an approver from signing.

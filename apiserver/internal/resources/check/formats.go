@@ -96,10 +96,9 @@ func (f Field) Descending(value string) {
 
 // DriverName requires the name of a CSI or device driver.
 func (f Field) DriverName(name string) {
-	if f.Need(name) {
-		f.MaxBytes(len(name), 63)
-		f.Is(strings.ToLower(name), Subdomain)
-	}
+	f.Need(name)
+	f.MaxBytes(len(name), 63)
+	f.Is(strings.ToLower(name), Subdomain)
 }
 
 // WarnIP warns of an address that programs may read in different ways.

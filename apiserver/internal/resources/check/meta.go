@@ -56,7 +56,7 @@ func (f Field) TemplateMeta(meta *metav1.ObjectMeta) {
 	f.At("labels").Labels(meta.Labels)
 	for name, set := range map[string]bool{
 		"name": meta.Name != "", "generateName": meta.GenerateName != "", "namespace": meta.Namespace != "",
-		"selfLink": meta.SelfLink != "", "uid": meta.UID != "", "resourceVersion": meta.ResourceVersion != "", //nolint:staticcheck // old clients still send selfLink
+		"selfLink": meta.SelfLink != "", "uID": meta.UID != "", "resourceVersion": meta.ResourceVersion != "", //nolint:staticcheck // old clients still send selfLink
 		"generation": meta.Generation != 0, "creationTimestamp": !meta.CreationTimestamp.IsZero(),
 		"deletionTimestamp": meta.DeletionTimestamp != nil, "deletionGracePeriodSeconds": meta.DeletionGracePeriodSeconds != nil,
 		"ownerReferences": len(meta.OwnerReferences) > 0, "finalizers": len(meta.Finalizers) > 0,
@@ -128,14 +128,5 @@ func Finalizer(f Field, name string) {
 	if !strings.Contains(name, "/") && name != string(corev1.FinalizerKubernetes) &&
 		name != metav1.FinalizerOrphanDependents && name != metav1.FinalizerDeleteDependents {
 		f.Invalid(name, "needs a domain, as in example.com/cleanup")
-	}
-}
-
-// Finalizers applies Finalizer to an object's metadata. Only the oldest kinds are this strict.
-func Finalizers(top Field, meta *metav1.ObjectMeta) {
-	for f, name := range Each(top.At("metadata.finalizers"), meta.Finalizers) {
-		if len(QualifiedName(*name)) == 0 || !strings.Contains(*name, "/") {
-			Finalizer(f, *name)
-		}
 	}
 }

@@ -57,7 +57,11 @@ func Untyped[P any](c rest.Column[P]) rest.Column[P] {
 
 // Name is the object's name.
 func Name[P metav1.Object]() rest.Column[P] {
-	c := Text("Name", "The object's name.", P.GetName)
+	return AsName(Text("Name", "The object's name.", P.GetName))
+}
+
+// AsName marks a column whose cells kubectl may prefix with the kind.
+func AsName[P any](c rest.Column[P]) rest.Column[P] {
 	c.Format = "name"
 	return c
 }

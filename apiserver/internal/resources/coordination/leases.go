@@ -22,9 +22,9 @@ var Leases = rest.Resource[lease]{
 		gate.Value(s, &l.Spec.Strategy)
 		gate.Value(s, &l.Spec.PreferredHolder)
 	}}}.Drop,
-	Validate: declare.Always(func(f check.Field, l *lease) {
+	Validate: declare.Rules[lease]{AnyFinalizer: true, Always: func(f check.Field, l *lease) {
 		check.MaybeAtLeast(f.At("spec.leaseDurationSeconds"), l.Spec.LeaseDurationSeconds, 1)
 		check.MaybeNonNegative(f.At("spec.leaseTransitions"), l.Spec.LeaseTransitions)
-	}),
+	}}.Validate,
 	Columns: column.Table(column.Text("Holder", "Who holds the lease.", func(l *lease) string { return ptr.Deref(l.Spec.HolderIdentity, "") })),
 }

@@ -61,7 +61,9 @@ var claimGates = gate.Off[claim]{
 }
 
 func prepareClaim(c *rest.Call, pvc, old *claim) {
-	claimGates.Drop(c, pvc, old)
+	if old == nil || old.Spec.DataSourceRef == nil {
+		claimGates.Drop(c, pvc, old)
+	}
 	if old == nil {
 		pvc.Status.Phase = corev1.ClaimPending
 	}
@@ -114,8 +116,8 @@ func checkClaimStatus(f check.Field, pvc *claim) {
 		f.At("capacity").Key(string(name)).NonNegativeQuantity(size)
 	}
 	for name, size := range pvc.Status.AllocatedResources {
-		if f := f.At("allocatedResources").Key(string(name)); claimResource(f, name) {
-			f.NonNegativeQuantity(size)
+		if f := f.At("allocatedResources"); claimResource(f, name) {
+			f.Key(string(name)).NonNegativeQuantity(size)
 		}
 	}
 	for name, state := range pvc.Status.AllocatedResourceStatuses {

@@ -44,6 +44,7 @@ var ServiceAccounts = rest.Resource[corev1.ServiceAccount]{
 			account.Secrets[i] = corev1.ObjectReference{Name: secret.Name}
 		}
 	},
+	Validate: declare.Rules[corev1.ServiceAccount]{}.Validate,
 	Columns: column.Table(column.Untyped(column.Number("Secrets", "The number of secrets that it lists.", func(a *corev1.ServiceAccount) int {
 		return len(a.Secrets)
 	}))),

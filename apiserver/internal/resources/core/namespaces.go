@@ -31,10 +31,14 @@ var Namespaces = rest.Resource[corev1.Namespace]{
 	Held:   func(ns *corev1.Namespace) bool { return len(ns.Spec.Finalizers) > 0 },
 	Status: &rest.Part[*corev1.Namespace]{Validate: declare.Always(checkPhase)},
 	Parts: map[string]rest.Part[*corev1.Namespace]{"finalize": {
-		Verbs:    []string{"update"},
-		Prepare:  func(_ *rest.Call, ns, old *corev1.Namespace) { ns.Status = old.Status },
-		Validate: declare.Always(checkFinalizers),
-		Ignored:  [][]string{{"status"}},
+		Verbs:   []string{"update"},
+		Prepare: func(_ *rest.Call, ns, old *corev1.Namespace) { ns.Status = old.Status },
+		Validate: declare.Always(func(f check.Field, ns *corev1.Namespace) {
+			for f, finalizer := range check.Each(f.At("spec.finalizers"), ns.Spec.Finalizers) {
+				check.Finalizer(f, string(*finalizer))
+			}
+		}),
+		Ignored: [][]string{{"status"}},
 	}},
 	Fields:  map[string]func(*corev1.Namespace) string{"status.phase": namespacePhase},
 	Columns: column.Table(column.Text("Status", "Active, or Terminating.", namespacePhase)),

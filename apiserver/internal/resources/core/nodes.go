@@ -76,9 +76,6 @@ func checkNode(f check.Field, n *corev1.Node) {
 	for name, amount := range n.Status.Allocatable {
 		f.At("status.allocatable").At(string(name)).ResourceAmount(name, amount)
 	}
-	if swap := n.Status.NodeInfo.Swap; swap != nil {
-		check.MaybeAtLeast(f.At("status.nodeInfo.swap.capacity"), swap.Capacity, 1)
-	}
 	for f, cidr := range check.Each(f.At("spec.podCIDRs"), n.Spec.PodCIDRs) {
 		f.CIDR(*cidr)
 	}

@@ -34,7 +34,7 @@ var PersistentVolumes = rest.Resource[volume]{
 		Always:   func(f check.Field, pv *volume) { volumes.PersistentSpec(f.At("spec"), &pv.Spec, pv.Name) },
 		OnUpdate: checkVolumeUpdate, Warnings: warnVolume,
 	}.Validate,
-	Status: &rest.Part[*volume]{Prepare: stampPhase},
+	Status: &rest.Part[*volume]{Prepare: stampPhase, Validate: declare.Rules[volume]{}.Validate},
 	Columns: append(column.Table(
 		column.Text("Capacity", "The volume's size.", func(pv *volume) string { return pv.Spec.Capacity.Storage().String() }),
 		column.Text("Access Modes", "How it can be mounted.", func(pv *volume) string { return accessModes(pv.Spec.AccessModes) }),

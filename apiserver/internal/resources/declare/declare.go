@@ -2,6 +2,9 @@
 package declare
 
 import (
+	"slices"
+	"strings"
+
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -43,6 +46,8 @@ type Rules[T any] struct {
 	OnUpdate func(f check.Field, obj, old *T)
 	// Warnings looks at a valid object. Where a kind counts generations, it looks once at each.
 	Warnings func(f check.Field, obj *T)
+	// AnyFinalizer spares the kind the rule that a third party's finalizer needs a domain.
+	AnyFinalizer bool
 }
 
 // Validate is the rules as a hook of a declaration.
@@ -60,6 +65,9 @@ func (r Rules[T]) Validate(c *rest.Call, obj, old *T) field.ErrorList {
 }
 
 func (r Rules[T]) apply(f check.Field, obj, old *T) {
+	if !r.AnyFinalizer {
+		finalizers(f, obj, old)
+	}
 	if old == nil {
 		if r.Always != nil {
 			r.Always(f, obj)
@@ -74,6 +82,14 @@ func (r Rules[T]) apply(f check.Field, obj, old *T) {
 	}
 	if r.OnUpdate != nil {
 		r.OnUpdate(f, obj, old)
+	}
+}
+
+func finalizers[T any](f check.Field, obj, old *T) {
+	for i, name := range any(obj).(metav1.Object).GetFinalizers() {
+		if !strings.Contains(name, "/") && (old == nil || !slices.Contains(any(old).(metav1.Object).GetFinalizers(), name)) {
+			check.Finalizer(f.At("metadata.finalizers").Index(i), name)
+		}
 	}
 }
 

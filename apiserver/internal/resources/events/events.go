@@ -11,6 +11,7 @@ import (
 	eventsv1 "k8s.io/api/events/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"kermo.dev/apiserver/internal/resources/check"
 	"kermo.dev/apiserver/internal/resources/column"
 	"kermo.dev/apiserver/internal/resources/declare"
 	"kermo.dev/apiserver/internal/rest"
@@ -19,9 +20,11 @@ import (
 // Core declares the Events of the core group, which expire ttl after their last write.
 func Core(ttl time.Duration) rest.Resource[corev1.Event] {
 	return rest.Resource[corev1.Event]{
-		Names:    declare.Namespaced(corev1.SchemeGroupVersion, "events", "ev"),
-		Policy:   rest.Policy{ValidateName: declare.AnyName, CreateOnUpdate: true, NoGarbageCollection: true, Uncached: true, TTL: ttl},
-		Validate: declare.Always(checkEvent),
+		Names:  declare.Namespaced(corev1.SchemeGroupVersion, "events", "ev"),
+		Policy: rest.Policy{ValidateName: declare.AnyName, CreateOnUpdate: true, NoGarbageCollection: true, Uncached: true, TTL: ttl},
+		Validate: declare.Rules[corev1.Event]{
+			AnyFinalizer: true, Always: func(f check.Field, e *corev1.Event) { checkEvent(f, e, "reportingComponent") },
+		}.Validate,
 		Fields: map[string]func(*corev1.Event) string{
 			"involvedObject.kind":            func(e *corev1.Event) string { return e.InvolvedObject.Kind },
 			"involvedObject.namespace":       func(e *corev1.Event) string { return e.InvolvedObject.Namespace },
@@ -41,7 +44,9 @@ func Core(ttl time.Duration) rest.Resource[corev1.Event] {
 
 // Newer declares the Events of events.k8s.io.
 func Newer(ttl time.Duration) rest.Resource[eventsv1.Event] {
-	rules := declare.Rules[corev1.Event]{Always: checkEvent, OnCreate: checkNewer, OnUpdate: checkNewerUpdate}
+	rules := declare.Rules[corev1.Event]{
+		Always: func(f check.Field, e *corev1.Event) { checkEvent(f, e, "reportingController") }, OnCreate: checkNewer, OnUpdate: checkNewerUpdate,
+	}
 	fields := map[string]string{"reason": "reason", "reportingController": "reportingComponent", "type": "type"}
 	for _, name := range [...]string{"kind", "namespace", "name", "uid", "apiVersion", "resourceVersion", "fieldPath"} {
 		fields["regarding."+name] = "involvedObject." + name

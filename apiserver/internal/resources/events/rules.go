@@ -10,8 +10,9 @@ import (
 	"kermo.dev/apiserver/internal/resources/check"
 )
 
-// checkEvent holds in both APIs, and names fields as the core group does. An eventTime marks the newer style.
-func checkEvent(f check.Field, e *corev1.Event) {
+// checkEvent holds in both APIs. Errors name fields as the core group does, but for the reporter. An eventTime
+// marks the newer style.
+func checkEvent(f check.Field, e *corev1.Event, reporter string) {
 	about, at := e.InvolvedObject.Namespace, f.At("involvedObject.namespace")
 	if e.EventTime.IsZero() {
 		if cmp.Or(about, metav1.NamespaceDefault) != e.Namespace {
@@ -22,8 +23,8 @@ func checkEvent(f check.Field, e *corev1.Event) {
 	if about == "" && e.Namespace != metav1.NamespaceDefault && e.Namespace != metav1.NamespaceSystem {
 		at.Invalid(about, "an event about an object without a namespace must be in default or kube-system")
 	}
-	f.At("reportingComponent").Need(e.ReportingController)
-	f.At("reportingComponent").Is(e.ReportingController, check.QualifiedName)
+	f.At(reporter).Need(e.ReportingController)
+	f.At(reporter).Is(e.ReportingController, check.QualifiedName)
 	short := func(name, value string, limit int) {
 		if len(value) > limit {
 			f.At(name).Invalidf("", "can have at most %d characters", limit)
@@ -37,7 +38,7 @@ func checkEvent(f check.Field, e *corev1.Event) {
 }
 
 func checkNewer(f check.Field, e *corev1.Event) {
-	f.At("metadata.name").Is(e.Name, check.Subdomain)
+	f.At("metadata.name").EmptyOr(e.Name, check.Subdomain)
 	checkSeries(f.At("series"), e.Series)
 	f.At("eventTime").NeedIf(e.EventTime.IsZero())
 	if e.Type != corev1.EventTypeNormal && e.Type != corev1.EventTypeWarning {

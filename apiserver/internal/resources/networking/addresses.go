@@ -59,7 +59,7 @@ type serviceCIDR = networkingv1.ServiceCIDR
 var ServiceCIDRs = rest.Resource[serviceCIDR]{
 	Names:    declare.ClusterWide(v1, "servicecidrs"),
 	Policy:   rest.Policy{KeepStatusOnCreate: true},
-	Validate: declare.Rules[serviceCIDR]{Always: checkRanges, OnUpdate: checkRangesUpdate}.Validate,
+	Validate: declare.Rules[serviceCIDR]{OnCreate: checkRanges, OnUpdate: checkRangesUpdate}.Validate,
 	Status:   &rest.Part[*serviceCIDR]{Prepare: declare.KeepMetadata[*serviceCIDR]},
 	Columns:  column.Table(column.Text("CIDRs", "The ranges.", func(c *serviceCIDR) string { return strings.Join(c.Spec.CIDRs, ",") })),
 }
@@ -81,12 +81,15 @@ func checkRanges(f check.Field, c *serviceCIDR) {
 
 // checkRangesUpdate allows only the step from one family to two.
 func checkRangesUpdate(f check.Field, c, old *serviceCIDR) {
-	f, cidrs, was := f.At("spec.cidrs"), c.Spec.CIDRs, old.Spec.CIDRs
-	if len(cidrs) != len(was) && len(cidrs) != 2 {
-		check.Immutable(f, cidrs, was)
+	list, cidrs, was := f.At("spec.cidrs"), c.Spec.CIDRs, old.Spec.CIDRs
+	if len(cidrs) < len(was) || len(cidrs) > 2 {
+		check.Immutable(list, cidrs, was)
 		return
 	}
 	for i := range was {
-		check.Immutable(f.Index(i), cidrs[i], was[i])
+		check.Immutable(list.Index(i), cidrs[i], was[i])
+	}
+	if len(cidrs) > len(was) {
+		checkRanges(f, c)
 	}
 }

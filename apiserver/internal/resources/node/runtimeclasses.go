@@ -19,7 +19,7 @@ var RuntimeClasses = rest.Resource[class]{
 	Names:  declare.ClusterWide(nodev1.SchemeGroupVersion, "runtimeclasses"),
 	Policy: rest.Policy{CreateOnUpdate: true, RequireResourceVersion: true},
 	Validate: declare.Rules[class]{
-		Always:   checkClass,
+		Always: checkClass, AnyFinalizer: true,
 		OnUpdate: func(f check.Field, c, old *class) { check.Immutable(f.At("handler"), c.Handler, old.Handler) },
 	}.Validate,
 	Columns: column.Table(column.Text("Handler", "The runtime's name in the CRI.", func(c *class) string { return c.Handler })),
@@ -35,7 +35,7 @@ func checkClass(f check.Field, c *class) {
 	}
 	f.At("scheduling.nodeSelector").Labels(c.Scheduling.NodeSelector)
 	f = f.At("scheduling.tolerations")
-	podrules.Tolerations(f, c.Scheduling.Tolerations)
+	podrules.Tolerations(f.At("tolerations"), c.Scheduling.Tolerations)
 	var seen check.Seen[corev1.Toleration]
 	for i, t := range c.Scheduling.Tolerations {
 		t.TolerationSeconds = nil

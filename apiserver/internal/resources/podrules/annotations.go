@@ -19,8 +19,8 @@ const (
 	seccompPrefix  = corev1.SeccompContainerAnnotationKeyPrefix
 )
 
-// annotations checks the annotations that Kubernetes itself reads on a pod.
-func annotations(list check.Field, annotations map[string]string, spec *corev1.PodSpec) {
+// Annotations checks the annotations that Kubernetes itself reads on a pod.
+func Annotations(list check.Field, annotations map[string]string, spec *corev1.PodSpec) {
 	for key, value := range annotations {
 		f := list.Key(key)
 		switch {
@@ -93,7 +93,7 @@ func ProfilesAgree(f check.Field, meta *metav1.ObjectMeta, spec *corev1.PodSpec)
 	}
 	const why = "disagrees with the pod's annotation"
 	seccompAgrees := func(f check.Field, key string, profile *corev1.SeccompProfile) {
-		if value, ok := meta.Annotations[key]; ok && profile != nil {
+		if value, ok := meta.Annotations[key]; ok && profile != nil && known(string(profile.Type)) {
 			if noted := seccompFrom(value); noted == nil || noted.Type != profile.Type {
 				f.At("securityContext.seccompProfile.type").Forbidden(why)
 			} else if profile.Type == corev1.SeccompProfileTypeLocalhost {
@@ -110,7 +110,7 @@ func ProfilesAgree(f check.Field, meta *metav1.ObjectMeta, spec *corev1.PodSpec)
 				profile = c.SecurityContext.AppArmorProfile
 			}
 		}
-		if value, ok := meta.Annotations[AppArmorPrefix+c.Name]; ok && profile != nil && !onWindows(spec) {
+		if value, ok := meta.Annotations[AppArmorPrefix+c.Name]; ok && profile != nil && known(string(profile.Type)) && !onWindows(spec) {
 			if noted := appArmorFrom(value); noted == nil || noted.Type != profile.Type {
 				f.At("securityContext.appArmorProfile.type").Forbidden(why)
 			} else if profile.Type == corev1.AppArmorProfileTypeLocalhost {
@@ -118,6 +118,11 @@ func ProfilesAgree(f check.Field, meta *metav1.ObjectMeta, spec *corev1.PodSpec)
 			}
 		}
 	})
+}
+
+// known is false for a type of profile that has been refused already.
+func known(kind string) bool {
+	return kind == "Localhost" || kind == "RuntimeDefault" || kind == "Unconfined"
 }
 
 func onWindows(spec *corev1.PodSpec) bool { return spec.OS != nil && spec.OS.Name == corev1.Windows }

@@ -18,7 +18,6 @@ func (p *pod) checkContainers(f check.Field) {
 		p.container(f, c)
 		names.Unique(f.At("name"), c.Name)
 		p.hooksAndProbes(f, c)
-		f.At("restartPolicy").ForbidIf(c.RestartPolicy != nil, "only an init container can have its own restart policy")
 	}
 	hostPorts(f.At("containers"), p.Containers)
 
@@ -27,7 +26,6 @@ func (p *pod) checkContainers(f check.Field) {
 		if c.Name != "" {
 			names.Unique(f.At("name"), c.Name)
 		}
-		check.MaybeOneOf(f.At("restartPolicy"), c.RestartPolicy, corev1.ContainerRestartPolicyAlways)
 		if podspec.IsSidecar(c) {
 			p.hooksAndProbes(f, c)
 			continue
@@ -62,7 +60,6 @@ func ephemeralLimits(f check.Field, c *corev1.EphemeralContainer) {
 	f.At("ports").ForbidIf(len(c.Ports) > 0, why)
 	f.At("resources").ForbidIf(len(r.Limits)+len(r.Requests)+len(r.Claims) > 0, why)
 	f.At("resizePolicy").ForbidIf(len(c.ResizePolicy) > 0, why)
-	f.At("restartPolicy").ForbidIf(c.RestartPolicy != nil, why)
 	f.At("livenessProbe").ForbidIf(c.LivenessProbe != nil, why)
 	f.At("readinessProbe").ForbidIf(c.ReadinessProbe != nil, why)
 	f.At("startupProbe").ForbidIf(c.StartupProbe != nil, why)

@@ -14,9 +14,13 @@ var Gates = gate.Off[corev1.PodSpec]{
 	{Name: "HostnameOverride", Fields: "hostnameOverride", Sweep: func(s *gate.Sweep, spec *corev1.PodSpec) {
 		gate.Value(s, &spec.HostnameOverride)
 	}},
-	{Name: "ContainerRestartRules", Fields: "restartPolicyRules", Sweep: func(s *gate.Sweep, spec *corev1.PodSpec) {
+	{Name: "ContainerRestartRules", Fields: "a container's restartPolicyRules, and its restartPolicy unless it is a sidecar", Sweep: func(s *gate.Sweep, spec *corev1.PodSpec) {
+		inits := len(spec.InitContainers)
 		for c := range podspec.Containers(spec) {
 			gate.List(s, &c.RestartPolicyRules)
+			if inits--; inits < 0 || !podspec.IsSidecar(c) {
+				gate.Value(s, &c.RestartPolicy)
+			}
 		}
 	}},
 	{Name: "ContainerStopSignals", Fields: "lifecycle.stopSignal", Sweep: func(s *gate.Sweep, spec *corev1.PodSpec) {

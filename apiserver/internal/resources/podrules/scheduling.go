@@ -132,9 +132,13 @@ func selectedTwice(f check.Field, keys []string, selector *metav1.LabelSelector)
 		return
 	}
 	var seen check.Seen[string]
+	indexes := make(map[string]int, len(keys))
+	for i, key := range keys {
+		indexes[key] = i
+	}
 	for _, term := range selector.MatchExpressions {
 		_, labelled := selector.MatchLabels[term.Key]
-		if i := slices.Index(keys, term.Key); (seen.Again(term.Key) || labelled) && i >= 0 {
+		if i, merged := indexes[term.Key]; (seen.Again(term.Key) || labelled) && merged {
 			f.Index(i).Invalid(term.Key, "is in both matchLabelKeys and labelSelector")
 		}
 	}

@@ -34,7 +34,7 @@ type pod struct {
 
 // Pod checks the annotations and the spec of a pod.
 func (r Rules) Pod(f check.Field, p *corev1.Pod) {
-	annotations(f.At("metadata.annotations"), p.Annotations, &p.Spec)
+	Annotations(f.At("metadata.annotations"), p.Annotations, &p.Spec)
 	f = f.At("spec")
 	(&pod{Rules: r, PodSpec: &p.Spec, name: p.Name}).check(f)
 
@@ -62,7 +62,7 @@ func (r Rules) Pod(f check.Field, p *corev1.Pod) {
 func (r Rules) Template(f check.Field, t *corev1.PodTemplateSpec) {
 	f.At("labels").Labels(t.Labels)
 	f.At("annotations").Annotations(t.Annotations)
-	annotations(f.At("annotations"), t.Annotations, &t.Spec)
+	Annotations(f.At("annotations"), t.Annotations, &t.Spec)
 	(&pod{Rules: r, PodSpec: &t.Spec}).check(f.At("spec"))
 	ProfilesAgree(f.At("spec"), &t.ObjectMeta, &t.Spec)
 	f.At("spec.ephemeralContainers").ForbidIf(len(t.Spec.EphemeralContainers) > 0, "a template cannot have ephemeral containers")

@@ -18,8 +18,8 @@ var DisruptionBudgets = rest.Resource[budget]{
 	Names:       declare.Namespaced(policyv1.SchemeGroupVersion, "poddisruptionbudgets", "pdb"),
 	Policy:      rest.Policy{ValidateName: declare.AnyName, RequireResourceVersion: true},
 	SpecChanged: func(b, old *budget) bool { return !check.Equal(&b.Spec, &old.Spec) },
-	Validate:    declare.Always(checkSpec),
-	Status:      &rest.Part[*budget]{Validate: declare.Always(checkStatus)},
+	Validate:    declare.Rules[budget]{Always: checkSpec, AnyFinalizer: true}.Validate,
+	Status:      &rest.Part[*budget]{Validate: declare.Rules[budget]{Always: checkStatus, AnyFinalizer: true}.Validate},
 	Columns: column.Table(
 		column.Text("Min Available", "The pods that must stay.", func(b *budget) string { return boundCell(b.Spec.MinAvailable) }),
 		column.Text("Max Unavailable", "The pods that may be away.", func(b *budget) string { return boundCell(b.Spec.MaxUnavailable) }),

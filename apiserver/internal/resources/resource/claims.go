@@ -105,15 +105,10 @@ func stateCell(c *claim) string {
 	return strings.Join(states, ",")
 }
 
+// Tolerations and distinctAttribute belong to gates that are off too, but 1.34 keeps them.
 var claimGates = gate.Off[devices]{
-	{Name: "DRADeviceTaints", Fields: "requests' tolerations", Sweep: func(s *gate.Sweep, d *devices) {
-		eachRequest(d, func(r *resourcev1.ExactDeviceRequest) { gate.List(s, &r.Tolerations) }, func(r *resourcev1.DeviceSubRequest) { gate.List(s, &r.Tolerations) })
-	}},
-	{Name: "DRAConsumableCapacity", Fields: "requests' capacity and distinctAttribute", Sweep: func(s *gate.Sweep, d *devices) {
+	{Name: "DRAConsumableCapacity", Fields: "requests' capacity", Sweep: func(s *gate.Sweep, d *devices) {
 		eachRequest(d, func(r *resourcev1.ExactDeviceRequest) { gate.Value(s, &r.Capacity) }, func(r *resourcev1.DeviceSubRequest) { gate.Value(s, &r.Capacity) })
-		for i := range d.Constraints {
-			gate.Value(s, &d.Constraints[i].DistinctAttribute)
-		}
 	}},
 }
 
@@ -129,12 +124,16 @@ func eachRequest(d *devices, exact func(*resourcev1.ExactDeviceRequest), alterna
 }
 
 func defaultDevices(d *devices) {
-	amount := func(mode *resourcev1.DeviceAllocationMode, count *int64) {
+	complete := func(mode *resourcev1.DeviceAllocationMode, count *int64, tolerations []resourcev1.DeviceToleration) {
+		for i := range tolerations {
+			check.Default(&tolerations[i].Operator, resourcev1.DeviceTolerationOpEqual)
+		}
 		if check.Default(mode, resourcev1.DeviceAllocationModeExactCount); *mode == resourcev1.DeviceAllocationModeExactCount {
 			check.Default(count, 1)
 		}
 	}
-	eachRequest(d, func(r *resourcev1.ExactDeviceRequest) { amount(&r.AllocationMode, &r.Count) }, func(r *resourcev1.DeviceSubRequest) { amount(&r.AllocationMode, &r.Count) })
+	eachRequest(d, func(r *resourcev1.ExactDeviceRequest) { complete(&r.AllocationMode, &r.Count, r.Tolerations) },
+		func(r *resourcev1.DeviceSubRequest) { complete(&r.AllocationMode, &r.Count, r.Tolerations) })
 }
 
 func checkDevices(f check.Field, d *devices) {
@@ -146,13 +145,14 @@ func checkDevices(f check.Field, d *devices) {
 		checkRequest(f, r)
 	}
 	f.At("constraints").MaxItems(len(d.Constraints), maxList)
-	for f, c := range check.Each(f.At("constraints"), d.Constraints) {
-		checkRequestNames(f.At("requests"), c.Requests, d)
-		if f := f.At("matchAttribute"); c.DistinctAttribute == nil && f.NeedIf(c.MatchAttribute == nil) {
-			checkAttributeName(f, string(*c.MatchAttribute))
-			if name := string(*c.MatchAttribute); name != "" && !strings.Contains(name, "/") {
-				f.Invalid(name, "needs the attribute's domain")
-			}
+	for constraint, c := range check.Each(f.At("constraints"), d.Constraints) {
+		checkRequestNames(constraint.At("requests"), c.Requests, d)
+		f, name := constraint.At("matchAttribute"), string(ptr.Deref(c.MatchAttribute, ""))
+		if c.MatchAttribute == nil && c.DistinctAttribute != nil {
+			f, name = constraint.At("distinctAttribute"), string(*c.DistinctAttribute)
+		}
+		if checkAttributeName(f, name); name != "" && !strings.Contains(name, "/") {
+			f.Invalid(name, "needs the attribute's domain")
 		}
 	}
 	f.At("config").MaxItems(len(d.Config), maxList)
@@ -163,21 +163,33 @@ func checkDevices(f check.Field, d *devices) {
 }
 
 func checkRequest(f check.Field, r *resourcev1.DeviceRequest) {
-	switch e := r.Exactly; {
-	case e == nil && len(r.FirstAvailable) == 0:
-		f.Required("needs exactly or firstAvailable")
-	case e != nil && len(r.FirstAvailable) > 0:
-		f.Invalid(nil, "takes exactly or firstAvailable, not both")
-	case e != nil:
+	if e := r.Exactly; e != nil {
 		checkWish(f.At("exactly"), e.DeviceClassName, e.Selectors, e.AllocationMode, e.Count)
-	default:
-		f.At("firstAvailable").MaxItems(len(r.FirstAvailable), 8)
-		var names check.Seen[string]
-		for f, s := range check.Each(f.At("firstAvailable"), r.FirstAvailable) {
-			f.At("name").Is(s.Name, check.Label)
-			names.Unique(f.At("name"), s.Name)
-			checkWish(f, s.DeviceClassName, s.Selectors, s.AllocationMode, s.Count)
+		checkTolerations(f.At("exactly.tolerations"), e.Tolerations)
+		if len(r.FirstAvailable) > 0 {
+			f.Invalid(nil, "takes exactly or firstAvailable, not both")
 		}
+	} else if len(r.FirstAvailable) == 0 {
+		f.Required("needs exactly or firstAvailable")
+	}
+	f.At("firstAvailable").MaxItems(len(r.FirstAvailable), 8)
+	var names check.Seen[string]
+	for f, s := range check.Each(f.At("firstAvailable"), r.FirstAvailable) {
+		f.At("name").Is(s.Name, check.Label)
+		names.Unique(f.At("name"), s.Name)
+		checkWish(f, s.DeviceClassName, s.Selectors, s.AllocationMode, s.Count)
+		checkTolerations(f.At("tolerations"), s.Tolerations)
+	}
+}
+
+func checkTolerations(f check.Field, tolerations []resourcev1.DeviceToleration) {
+	for f, t := range check.Each(f, tolerations) {
+		f.At("key").EmptyOr(t.Key, check.QualifiedName)
+		check.OneOf(f.At("operator"), t.Operator, "Equal", "Exists")
+		if f.At("value").Is(t.Value, check.LabelValue); t.Operator == resourcev1.DeviceTolerationOpExists && t.Value != "" {
+			f.At("value").Invalid(t.Value, "Exists takes no value")
+		}
+		check.OneOf(f.At("effect"), t.Effect, "", "NoExecute", "NoSchedule")
 	}
 }
 

@@ -29,6 +29,15 @@ func allocated(c *claim, d resourcev1.AllocatedDeviceStatus) bool {
 }
 
 var statusGates = gate.Off[claim]{
+	{Name: "DRADeviceBindingConditions", Fields: "allocationTimestamp and binding conditions", Sweep: func(s *gate.Sweep, c *claim) {
+		if c.Status.Allocation != nil {
+			gate.Value(s, &c.Status.Allocation.AllocationTimestamp)
+		}
+		for i := range results(c) {
+			gate.List(s, &results(c)[i].BindingConditions)
+			gate.List(s, &results(c)[i].BindingFailureConditions)
+		}
+	}},
 	{Name: "DRAConsumableCapacity", Fields: "shareID and consumedCapacity", Sweep: func(s *gate.Sweep, c *claim) {
 		for i := range results(c) {
 			gate.Value(s, &results(c)[i].ShareID)
@@ -50,16 +59,20 @@ func prepareStatus(call *rest.Call, c, old *claim) {
 var statusRules = declare.Rules[claim]{Always: checkStatus, OnUpdate: func(f check.Field, c, old *claim) {
 	if c.Status.Allocation != nil && old.Status.Allocation != nil {
 		check.Immutable(f.At("status.allocation"), c.Status.Allocation, old.Status.Allocation)
+	} else if c.Status.Allocation != nil {
+		checkAllocation(f.At("status.allocation"), c.Status.Allocation, &c.Spec.Devices)
 	}
 	f.At("status.reservedFor").ForbidIf(c.DeletionTimestamp != nil && slices.ContainsFunc(c.Status.ReservedFor, func(r resourcev1.ResourceClaimConsumerReference) bool {
 		return !slices.Contains(old.Status.ReservedFor, r)
 	}), "a deleted claim takes no new users")
 }}
 
+func isAdmin(r result) bool { return ptr.Deref(r.AdminAccess, false) }
+
 func adminResults(call *rest.Call, c, old *claim) field.ErrorList {
 	return check.Run(func(f check.Field) {
 		for f, r := range check.Each(f.At("status.allocation.devices.results"), results(c)) {
-			if ptr.Deref(r.AdminAccess, false) && old.Status.Allocation == nil {
+			if isAdmin(*r) && !slices.ContainsFunc(results(old), isAdmin) {
 				needAdminNamespace(call, f.At("adminAccess"))
 			}
 		}
@@ -75,7 +88,7 @@ func checkStatus(f check.Field, c *claim) {
 		f.At("resource").Need(user.Resource)
 		f.At("name").Need(user.Name)
 		f.At("uid").Need(string(user.UID))
-		users.Unique(f, user.UID)
+		users.Unique(f.At("uid"), user.UID)
 	}
 	var reported check.Seen[[3]string]
 	for f, d := range check.Each(f.At("devices"), s.Devices) {
@@ -85,9 +98,6 @@ func checkStatus(f check.Field, c *claim) {
 			f.Invalid(d.Device, "is not allocated to the claim")
 		}
 		checkReport(f, d)
-	}
-	if s.Allocation != nil {
-		checkAllocation(f.At("allocation"), s.Allocation, &c.Spec.Devices)
 	}
 }
 

@@ -24,7 +24,11 @@ var Attachments = rest.Resource[attachment]{
 		}
 	},
 	Validate: declare.Rules[attachment]{
-		Always:   checkAttachment,
+		Always: checkAttachment,
+		OnCreate: func(f check.Field, a *attachment) {
+			f.At("spec.attacher").DriverName(a.Spec.Attacher)
+			f.At("spec.source.persistentVolumeName").NilOr(a.Spec.Source.PersistentVolumeName, check.Subdomain)
+		},
 		OnUpdate: func(f check.Field, a, old *attachment) { check.Immutable(f.At("spec"), a.Spec, old.Spec) },
 	}.Validate,
 	Status: &rest.Part[*attachment]{
@@ -40,7 +44,7 @@ var Attachments = rest.Resource[attachment]{
 		Ignored: [][]string{{"spec"}, {"metadata"}},
 	},
 	Columns: column.Table(
-		column.Text("Attacher", "The driver that attaches it.", func(a *attachment) string { return a.Spec.Attacher }),
+		column.AsName(column.Text("Attacher", "The driver that attaches it.", func(a *attachment) string { return a.Spec.Attacher })),
 		column.Text("PV", "The volume.", func(a *attachment) string { return ptr.Deref(a.Spec.Source.PersistentVolumeName, "") }),
 		column.Text("Node", "The node.", func(a *attachment) string { return a.Spec.NodeName }),
 		column.Flag("Attached", "Whether it is attached.", func(a *attachment) bool { return a.Status.Attached }),
@@ -57,14 +61,13 @@ var attachmentGates = gate.Off[attachment]{{Name: "MutableCSINodeAllocatableCoun
 
 func checkAttachment(f check.Field, a *attachment) {
 	f = f.At("spec")
-	f.At("attacher").DriverName(a.Spec.Attacher)
+	f.At("attacher").Need(a.Spec.Attacher)
 	f.At("nodeName").Is(a.Spec.NodeName, check.Subdomain)
 	f, source := f.At("source"), a.Spec.Source
 	switch {
 	case source.PersistentVolumeName != nil:
 		f.ForbidIf(source.InlineVolumeSpec != nil, "takes persistentVolumeName or inlineVolumeSpec, not both")
 		f.At("persistentVolumeName").NeedIf(*source.PersistentVolumeName == "" && source.InlineVolumeSpec == nil)
-		f.At("persistentVolumeName").Is(*source.PersistentVolumeName, check.Subdomain)
 	case source.InlineVolumeSpec != nil:
 		volumes.InlineSpec(f.At("inlineVolumeSpec"), source.InlineVolumeSpec)
 	default:

@@ -76,7 +76,9 @@ func checkClass(f check.Field, c *class) {
 				values.Unique(f, *value)
 			}
 		}
-		terms.Unique(f, fmt.Sprintf("%q", meaning))
+		if terms.Again(fmt.Sprintf("%q", meaning)) || len(meaning) == 0 { // an empty term says what having none says
+			f.Duplicate(term.MatchLabelExpressions)
+		}
 	}
 }
 

@@ -89,7 +89,7 @@ var Nodes = rest.Resource[csiNode]{
 	Validate: declare.Rules[csiNode]{Always: checkNode, OnUpdate: func(f check.Field, n, old *csiNode) {
 		for _, d := range n.Spec.Drivers {
 			if slices.ContainsFunc(old.Spec.Drivers, func(was storagev1.CSINodeDriver) bool { return was.Name == d.Name && !check.Equal(was, d) }) {
-				f.At("CSINodeDriver").Invalid(d, fixed)
+				f.At("spec.drivers").Invalid(d, fixed)
 			}
 		}
 	}}.Validate,
@@ -110,8 +110,8 @@ func checkNode(f check.Field, n *csiNode) {
 		var keys check.Seen[string]
 		for _, key := range d.TopologyKeys {
 			f.Need(key)
-			keys.Unique(f.At("topologyKeys"), key)
-			f.At("topologyKeys").Is(strings.ToLower(key), check.QualifiedName)
+			keys.Unique(f, key)
+			f.Is(strings.ToLower(key), check.QualifiedName)
 		}
 	}
 }

@@ -67,7 +67,6 @@ func InlineSpec(f check.Field, spec *corev1.PersistentVolumeSpec) {
 	f.At("persistentVolumeReclaimPolicy").ForbidIf(policy != "" && policy != corev1.PersistentVolumeReclaimRetain, "an inline volume can only be retained")
 	f.At("volumeMode").ForbidIf(spec.VolumeMode != nil && *spec.VolumeMode != corev1.PersistentVolumeFilesystem, "an inline volume is always a file system")
 	persistentSource(f, spec, "")
-	attributesClass(f, spec)
 }
 
 func attributesClass(f check.Field, spec *corev1.PersistentVolumeSpec) {

@@ -6,8 +6,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"kermo.dev/apiserver/internal/resources/check"
+	"kermo.dev/apiserver/internal/resources/declare"
 	"kermo.dev/apiserver/internal/resources/podrules"
 	"kermo.dev/apiserver/internal/rest"
 	"kermo.dev/staging/podspec"
@@ -21,6 +23,35 @@ func takeBack(pod, old *corev1.Pod) corev1.PodSpec {
 	return sent
 }
 
+// unless applies rules, unless closed gives a reason why the subresource is not for this pod at all.
+func unless(closed func(*corev1.Pod) string, rules declare.Rules[corev1.Pod]) func(*rest.Call, *corev1.Pod, *corev1.Pod) field.ErrorList {
+	return func(c *rest.Call, pod, old *corev1.Pod) field.ErrorList {
+		if why := closed(old); why != "" {
+			return field.ErrorList{field.Forbidden(field.NewPath(""), why)}
+		}
+		return rules.Validate(c, pod, old)
+	}
+}
+
+func fixedContainers(pod *corev1.Pod) string {
+	if podrules.IsMirror(&pod.ObjectMeta) {
+		return "a static pod cannot have ephemeral containers"
+	}
+	return ""
+}
+
+func fixedSize(pod *corev1.Pod) string {
+	switch {
+	case podrules.IsMirror(&pod.ObjectMeta):
+		return "a static pod cannot be resized"
+	case pod.Spec.OS != nil && pod.Spec.OS.Name == corev1.Windows:
+		return "a Windows pod cannot be resized"
+	case pod.Spec.Resources != nil:
+		return "a pod with pod-level resources cannot be resized"
+	}
+	return ""
+}
+
 func prepareEphemeral(c *rest.Call, pod, old *corev1.Pod) {
 	sent := takeBack(pod, old)
 	pod.Spec.EphemeralContainers = sent.EphemeralContainers
@@ -28,10 +59,6 @@ func prepareEphemeral(c *rest.Call, pod, old *corev1.Pod) {
 }
 
 func checkEphemeral(f check.Field, pod, old *corev1.Pod) {
-	if podrules.IsMirror(&pod.ObjectMeta) {
-		f.At("").Forbidden("a static pod cannot have ephemeral containers")
-		return
-	}
 	for _, was := range old.Spec.EphemeralContainers {
 		if !slices.ContainsFunc(pod.Spec.EphemeralContainers, func(c corev1.EphemeralContainer) bool { return check.Equal(c, was) }) {
 			f.At("spec.ephemeralContainers").Forbidden("the container " + was.Name + " cannot be changed or removed")
@@ -56,17 +83,6 @@ func prepareResize(_ *rest.Call, pod, old *corev1.Pod) {
 }
 
 func checkResize(f check.Field, pod, old *corev1.Pod) {
-	switch {
-	case podrules.IsMirror(&pod.ObjectMeta):
-		f.At("").Forbidden("a static pod cannot be resized")
-		return
-	case old.Spec.OS != nil && old.Spec.OS.Name == corev1.Windows:
-		f.At("").Forbidden("a Windows pod cannot be resized")
-		return
-	case old.Spec.Resources != nil:
-		f.At("").Forbidden("a pod with pod-level resources cannot be resized")
-		return
-	}
 	f = f.At("spec")
 	if class := podspec.QOSClass(pod); class != podspec.QOSClass(old) {
 		f.Invalid(class, "a resize cannot change the pod's QoS class")
@@ -92,17 +108,19 @@ func resized(spec check.Field, list string, containers, old []corev1.Container) 
 		default:
 			f.At("resources.requests").ForbidIf(lacksAny(c.Resources.Requests, was.Resources.Requests), "a request cannot be removed")
 			f.At("resources.limits").ForbidIf(lacksAny(c.Resources.Limits, was.Resources.Limits), "a limit cannot be removed")
-			spec.ForbidIf(!check.Equal(fixedResources(c.Resources), fixedResources(was.Resources)), "only cpu and memory can be resized")
+			spec.ForbidIf(!check.Equal(fixedResources(c.Resources), fixedResources(was.Resources)) || !check.Equal(c.ResizePolicy, was.ResizePolicy),
+				"only the amounts of cpu and memory can change")
 		}
 	}
 }
 
 func lacksAny(list, old corev1.ResourceList) bool {
-	_, cpu := list[corev1.ResourceCPU]
-	_, memory := list[corev1.ResourceMemory]
-	_, hadCPU := old[corev1.ResourceCPU]
-	_, hadMemory := old[corev1.ResourceMemory]
-	return hadCPU && !cpu || hadMemory && !memory
+	for name := range old {
+		if _, kept := list[name]; !kept {
+			return true
+		}
+	}
+	return false
 }
 
 func fixedResources(r corev1.ResourceRequirements) corev1.ResourceRequirements {

@@ -36,11 +36,11 @@ func Resource(rules podrules.Rules, streams ...rest.Subresource) rest.Resource[c
 		Parts: map[string]rest.Part[*corev1.Pod]{
 			"ephemeralcontainers": {
 				Prepare: prepareEphemeral, SpecChanged: specChanged, Ignored: [][]string{{"status"}},
-				Validate: declare.Rules[corev1.Pod]{Always: rules.Pod, OnUpdate: checkEphemeral}.Validate,
+				Validate: unless(fixedContainers, declare.Rules[corev1.Pod]{Always: rules.Pod, OnUpdate: checkEphemeral}),
 			},
 			"resize": {
 				Prepare: prepareResize, SpecChanged: specChanged, Only: [][]string{{"spec", "containers"}, {"spec", "initContainers"}},
-				Validate: declare.Rules[corev1.Pod]{Always: rules.Pod, OnUpdate: checkResize}.Validate,
+				Validate: unless(fixedSize, declare.Rules[corev1.Pod]{Always: rules.Pod, OnUpdate: checkResize}),
 			},
 		},
 		Subresources: append([]rest.Subresource{binding, eviction}, streams...),
@@ -83,7 +83,7 @@ func checkNew(f check.Field, pod *corev1.Pod) {
 	f = f.At("spec")
 	f.At("ephemeralContainers").ForbidIf(len(pod.Spec.EphemeralContainers) > 0, "can only be added to an existing pod, through the ephemeralcontainers subresource")
 	f.At("nodeName").ForbidIf(pod.Spec.NodeName != "" && len(pod.Spec.SchedulingGates) > 0, "a pod with scheduling gates cannot have a node yet")
-	f.At("resourceClaims").ForbidIf(len(pod.Spec.ResourceClaims) > 0 && podrules.IsMirror(&pod.ObjectMeta), "a static pod cannot use claims")
+	f.Top().At("").ForbidIf(len(pod.Spec.ResourceClaims) > 0 && podrules.IsMirror(&pod.ObjectMeta), "a static pod cannot use claims")
 	podrules.ProfilesAgree(f, &pod.ObjectMeta, &pod.Spec)
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"kermo.dev/apiserver/internal/resources/check"
 	"kermo.dev/apiserver/internal/resources/gate"
+	"kermo.dev/apiserver/internal/resources/podrules"
 	"kermo.dev/apiserver/internal/rest"
 )
 
@@ -46,6 +47,7 @@ func prepareStatus(c *rest.Call, pod, old *corev1.Pod) {
 }
 
 func checkStatus(top check.Field, pod *corev1.Pod) {
+	podrules.Annotations(top.At("metadata.annotations"), pod.Annotations, &pod.Spec)
 	f, s := top.At("status"), &pod.Status
 	for f, c := range check.Each(f.At("conditions"), s.Conditions) {
 		switch c.Type {

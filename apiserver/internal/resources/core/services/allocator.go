@@ -105,7 +105,7 @@ func (a *Allocator) reserve(c *rest.Call, svc, old *corev1.Service) error {
 			return err
 		}
 	}
-	if canHaveNodePorts(spec) {
+	if canHaveNodePorts(spec) && !movesHealthCheck(spec, &old.Spec) {
 		return a.ports.assign(c, svc, held.ports, taken)
 	}
 	return nil

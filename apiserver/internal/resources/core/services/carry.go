@@ -84,12 +84,12 @@ func chooseFamilies(f check.Field, spec, was *corev1.ServiceSpec, cluster []core
 	}
 	check.DefaultPtr(&spec.IPFamilyPolicy, ptr.Deref(was.IPFamilyPolicy, policy))
 	policy = *spec.IPFamilyPolicy
+	sameIPs, sameFamilies := slices.Equal(spec.ClusterIPs, was.ClusterIPs), slices.Equal(spec.IPFamilies, was.IPFamilies)
+	if sameIPs && sameFamilies && spec.ClusterIP == was.ClusterIP && len(spec.IPFamilies) > 0 && spec.Type == was.Type && ptr.Equal(spec.IPFamilyPolicy, was.IPFamilyPolicy) && !isHeadless(spec) {
+		return // also when the cluster has gained or lost a family since
+	}
 	if !f.Passes(func() { checkClusterIPs(f, spec) }) {
 		return
-	}
-	sameIPs, sameFamilies := slices.Equal(spec.ClusterIPs, was.ClusterIPs), slices.Equal(spec.IPFamilies, was.IPFamilies)
-	if sameIPs && sameFamilies && len(spec.IPFamilies) > 0 && spec.Type == was.Type && ptr.Equal(spec.IPFamilyPolicy, was.IPFamilyPolicy) && !isHeadless(spec) {
-		return // also when the cluster has gained or lost a family since
 	}
 
 	at := f.At("ipFamilyPolicy")

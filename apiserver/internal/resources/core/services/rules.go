@@ -175,7 +175,11 @@ func checkUpdate(f check.Field, svc, old *corev1.Service) {
 	if isBalanced(spec) && isBalanced(was) && !check.Equal(spec.LoadBalancerClass, was.LoadBalancerClass) {
 		f.At("loadBalancerClass").Invalid(spec.LoadBalancerClass, why)
 	}
-	f.At("healthCheckNodePort").ForbidIf(hasHealthCheck(spec) && hasHealthCheck(was) && spec.HealthCheckNodePort != was.HealthCheckNodePort, "field is immutable")
+	f.At("healthCheckNodePort").ForbidIf(movesHealthCheck(spec, was), "field is immutable")
+}
+
+func movesHealthCheck(spec, was *corev1.ServiceSpec) bool {
+	return hasHealthCheck(spec) && hasHealthCheck(was) && spec.HealthCheckNodePort != was.HealthCheckNodePort
 }
 
 func checkStatus(f check.Field, svc *corev1.Service) {

@@ -18,6 +18,7 @@ import (
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
 
 	"kermo.dev/apiserver/internal/resources/check"
 	"kermo.dev/apiserver/internal/resources/column"
@@ -79,8 +80,8 @@ func setDefaults(svc *corev1.Service) {
 	}
 	if hasClusterIP(spec) {
 		check.DefaultPtr(&spec.InternalTrafficPolicy, corev1.ServiceInternalTrafficPolicyCluster)
-	} else {
-		spec.InternalTrafficPolicy = nil
+	} else if policy := ptr.Deref(spec.InternalTrafficPolicy, ""); policy == "Cluster" || policy == "Local" {
+		spec.InternalTrafficPolicy = nil // any other value is for validation to refuse
 	}
 	if isBalanced(spec) {
 		check.DefaultPtr(&spec.AllocateLoadBalancerNodePorts, true)
