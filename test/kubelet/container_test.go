@@ -131,6 +131,30 @@ containers:
 	s.awaitFile(s.volume(pod, "configmap", "config", "COLOUR"), "green")
 }
 
+func TestTearingDownASubPathLeavesTheHostsMountsAlone(t *testing.T) {
+	s := onOwnNode(t, harness.Kermo, "")
+	disks := s.node.Path("disks")
+	s.run("nested", fmt.Sprintf(`
+volumes: [{name: host, hostPath: {path: %q, type: DirectoryOrCreate}}]
+containers:
+- securityContext: {privileged: true}
+  volumeMounts:
+  - {name: host, mountPath: /a, subPath: a, mountPropagation: HostToContainer}
+  - {name: host, mountPath: /b, subPath: b, mountPropagation: Bidirectional}
+  - {name: host, mountPath: /c, subPath: c}`, disks))
+	points := []string{disks + "/a/disk", disks + "/b/disk", disks + "/c"}
+	for _, point := range points {
+		made(s.node.Command("sh", "-ec", `mkdir -p "$0"; mount -t tmpfs disk "$0"; printf kept > "$0/file"`, point).Output())(t)
+	}
+	equal(t, "what the container sees of later mounts", s.kubectl("exec", "nested", "--", "demo", "cat", "/a/disk/file", "/b/disk/file"), "keptkept")
+	s.delete("nested")
+	s.awaitClean()
+	for _, point := range points {
+		data, _ := os.ReadFile(s.node.Inside(point + "/file"))
+		equal(t, "the file in "+point, string(data), "kept")
+	}
+}
+
 // claim makes a PersistentVolume with the given source, and a claim that is bound to it.
 func (s *scene) claim(name, source string) {
 	s.Helper()

@@ -53,6 +53,31 @@ func Bind(source, target string) error {
 	return nil
 }
 
+// OneWay lets mounts reach a bind from its source, and nothing go back, unmounts included.
+func OneWay(bind string) error {
+	if err := unix.Mount("", bind, "", unix.MS_SLAVE, ""); err != nil {
+		return fmt.Errorf("ending propagation from %s: %w", bind, err)
+	}
+	return nil
+}
+
+// RemoveBinds is Remove for binds of folders that are not ours. A bind shares its source's mounts,
+// so it is cut loose first: unmounting a copy would otherwise unmount the host's original.
+func RemoveBinds(dir string) error {
+	points, err := below(dir)
+	if err != nil {
+		return err
+	}
+	for _, point := range points {
+		// EINVAL and ENOENT: another mount hides it.
+		err := unix.Mount("", point, "", unix.MS_REC|unix.MS_PRIVATE, "")
+		if err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
+			return fmt.Errorf("making %s private: %w", point, err)
+		}
+	}
+	return Remove(dir)
+}
+
 // Unmount takes away all that is mounted at or below dir.
 func Unmount(dir string) error {
 	points, err := below(dir)

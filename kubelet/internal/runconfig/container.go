@@ -130,7 +130,8 @@ func (b *Builder) mount(run Run, index int, env map[string]string) (*runtimeapi.
 	}
 	var err error
 	if subPath != "" {
-		mount.HostPath, err = b.Volumes.SubPath(run.Pod.UID, m.Name, v, subPath, run.Spec.Name, index)
+		bidirectional := mount.Propagation == runtimeapi.MountPropagation_PROPAGATION_BIDIRECTIONAL
+		mount.HostPath, err = b.Volumes.SubPath(run.Pod.UID, m.Name, v, subPath, run.Spec.Name, index, bidirectional)
 	}
 	return mount, err
 }

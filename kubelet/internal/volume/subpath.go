@@ -19,7 +19,7 @@ import (
 //
 // The pod controls the volume's links and may swap them at any time. So the kernel resolves the
 // path confined to the volume, and what is mounted is the open file, not a name.
-func (h *Host) SubPath(uid types.UID, name string, v Ready, subPath, container string, index int) (string, error) {
+func (h *Host) SubPath(uid types.UID, name string, v Ready, subPath, container string, index int, bidirectional bool) (string, error) {
 	if !filepath.IsLocal(subPath) {
 		return "", fmt.Errorf("subPath %q must be relative and stay inside volume %q", subPath, name)
 	}
@@ -35,7 +35,7 @@ func (h *Host) SubPath(uid types.UID, name string, v Ready, subPath, container s
 		return "", err
 	}
 	target := h.Dirs.Pod(uid, "volume-subpaths", name, container, strconv.Itoa(index))
-	if err := mounts.Remove(target); err != nil {
+	if err := mounts.RemoveBinds(target); err != nil {
 		return "", err
 	}
 	if err := os.MkdirAll(filepath.Dir(target), 0o750); err != nil {
@@ -49,7 +49,11 @@ func (h *Host) SubPath(uid types.UID, name string, v Ready, subPath, container s
 	if err != nil {
 		return "", err
 	}
-	return target, mounts.Bind(procPath(fd), target)
+	if err := mounts.Bind(procPath(fd), target); err != nil || bidirectional {
+		return target, err
+	}
+	// Teardown cannot do this for a bind that a later mount on its source has covered.
+	return target, mounts.OneWay(target)
 }
 
 // openBeneath opens path below root. Missing folders are made with root's mode.

@@ -127,7 +127,7 @@ func unsupported[T corev1.VolumeSource | corev1.PersistentVolumeSource](source T
 
 // TearDown unmounts and removes all of a pod's volumes. No container may be using them.
 func (h *Host) TearDown(ctx context.Context, uid types.UID) error {
-	if err := mounts.Remove(h.Dirs.Pod(uid, "volume-subpaths")); err != nil {
+	if err := mounts.RemoveBinds(h.Dirs.Pod(uid, "volume-subpaths")); err != nil {
 		return err
 	}
 	// Only a driver may unmount its volumes, and what it has left must not be deleted.
