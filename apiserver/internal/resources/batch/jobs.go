@@ -4,7 +4,6 @@ package batch
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -86,7 +85,7 @@ func defaultJob(j *job) {
 	check.DefaultPtr(&spec.Suspend, false)
 	check.DefaultPtr(&spec.ManualSelector, false)
 	if len(j.Labels) == 0 {
-		j.Labels = maps.Clone(spec.Template.Labels)
+		j.Labels = spec.Template.Labels // shared, so that only such a Job gets the generated labels too
 	}
 }
 
@@ -111,14 +110,10 @@ func ownLabels(j *job) map[string]string {
 // generateSelector overwrites nothing: what contradicts it is for checkNewJob to refuse.
 func generateSelector(j *job) {
 	template := &j.Spec.Template.ObjectMeta
-	inherits := maps.Equal(j.Labels, template.Labels)
 	for key, value := range ownLabels(j) {
 		if _, ok := template.Labels[key]; !ok {
 			metav1.SetMetaDataLabel(template, key, value)
 		}
-	}
-	if inherits {
-		j.Labels = maps.Clone(template.Labels)
 	}
 	check.DefaultPtr(&j.Spec.Selector, metav1.LabelSelector{})
 	if _, ok := j.Spec.Selector.MatchLabels[batchv1.ControllerUidLabel]; !ok {
