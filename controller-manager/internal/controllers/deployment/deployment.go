@@ -67,8 +67,9 @@ func (c controller) plan(p *loop.Plan, d *appsv1.Deployment) {
 	})
 	r := &rollout{Plan: p, d: d, all: sets, replicas: *d.Spec.Replicas}
 	r.surge, r.unavailable = limits(d)
-	for _, set := range sets {
-		if r.current == nil && sameTemplate(set.Spec.Template, d.Spec.Template) {
+	current := findCurrent(d, sets)
+	for i, set := range sets {
+		if i == current {
 			r.current = set
 		} else {
 			r.old = append(r.old, set)

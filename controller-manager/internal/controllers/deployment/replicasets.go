@@ -96,14 +96,29 @@ func (r *rollout) noteScaling(name string, from, to int32) {
 	}
 }
 
+func templateHash(d *appsv1.Deployment) (string, error) {
+	content, err := d.Spec.Template.Marshal()
+	return revision.Hash(content, d.Status.CollisionCount), err
+}
+
+// findCurrent returns the index of the ReplicaSet that was made from the Deployment's template, or -1.
+// One whose template a webhook altered is known by its name. Were it taken for a collision, each
+// replacement would be altered too, without end.
+func findCurrent(d *appsv1.Deployment, sets []*appsv1.ReplicaSet) int {
+	if i := slices.IndexFunc(sets, func(set *appsv1.ReplicaSet) bool { return sameTemplate(set.Spec.Template, d.Spec.Template) }); i >= 0 {
+		return i
+	}
+	hash, err := templateHash(d)
+	return slices.IndexFunc(sets, func(set *appsv1.ReplicaSet) bool { return err == nil && set.Name == revision.Name(d.Name, hash) })
+}
+
 func (c controller) create(r *rollout, size int32) {
 	d := r.d
-	content, err := d.Spec.Template.Marshal()
+	hash, err := templateHash(d)
 	if err != nil {
 		r.Fail(fmt.Errorf("encoding the pod template: %w", err))
 		return
 	}
-	hash := revision.Hash(content, d.Status.CollisionCount)
 	name := revision.Name(d.Name, hash)
 	if c.sets.Get(d.Namespace, name) != nil {
 		next := *d
