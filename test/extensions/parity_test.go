@@ -43,7 +43,7 @@ func without(value any, names ...string) any {
 }
 
 // varying is what two servers may choose differently for the same object.
-var varying = []string{"uid", "resourceVersion", "creationTimestamp", "time", "lastTransitionTime"}
+var varying = []string{"uid", "resourceVersion", "creationTimestamp", "time", "lastTransitionTime", "lastPhaseTransitionTime"}
 
 func compare(t *testing.T, what string, ours, theirs any) {
 	t.Helper()
@@ -270,6 +270,8 @@ func TestChangedObjectsGetUpstreamsVerdicts(t *testing.T) {
 	t.Logf("compared %d requests", count)
 }
 
+var tokenVolume = regexp.MustCompile(`kube-api-access-\w{5}`)
+
 func TestRealManifestsReadBackAsFromUpstream(t *testing.T) {
 	forEachProject(t, func(t *testing.T, files []corpusFile) {
 		ours, theirs := both(t)
@@ -280,6 +282,9 @@ func TestRealManifestsReadBackAsFromUpstream(t *testing.T) {
 					a.await(func() answer { return a.get(path) }, 200, `"Available"`)
 				}
 				got := a.get(path).is(200)
+				generated := strings.ReplaceAll(tokenVolume.ReplaceAllString(string(got.raw), "TOKEN"), got.text("metadata.uid"), "UID")
+				got.body = nil
+				harness.Must(t, json.Unmarshal([]byte(generated), &got.body))
 				conditions, _ := got.at("status.conditions").([]any)
 				without(conditions, "message")
 				slices.SortFunc(conditions, func(x, y any) int {
