@@ -62,14 +62,15 @@ func TestHandWrittenEndpointsAreMirrored(t *testing.T) {
 	s.wantGone("endpointslices")
 }
 
+// The range is IPv6, so that the Services of the other scenarios get no address from it.
 func TestServiceCIDRStaysWhileAnAddressNeedsIt(t *testing.T) {
 	s := start(t)
-	s.create(`{apiVersion: networking.k8s.io/v1, kind: ServiceCIDR, metadata: {name: extra}, spec: {cidrs: [10.200.0.0/24]}}`,
+	s.create(`{apiVersion: networking.k8s.io/v1, kind: ServiceCIDR, metadata: {name: extra}, spec: {cidrs: ["fd00:200::/112"]}}`,
 		`{apiVersion: networking.k8s.io/v1, kind: IPAddress, spec: {parentRef: {resource: services, namespace: $NS, name: web}},
-			metadata: {name: 10.200.0.9, labels: {ipaddress.kubernetes.io/ip-family: IPv4, ipaddress.kubernetes.io/managed-by: ipallocator.k8s.io}}}`)
+			metadata: {name: "fd00:200::9", labels: {ipaddress.kubernetes.io/ip-family: IPv6, ipaddress.kubernetes.io/managed-by: ipallocator.k8s.io}}}`)
 	s.want("servicecidrs/extra", condition("Ready", "status")+" .metadata.finalizers[*]", "True networking.k8s.io/service-cidr-finalizer")
 	s.delete("servicecidrs/extra")
 	s.want("servicecidrs/extra", condition("Ready", "reason"), "Terminating")
-	s.delete("ipaddresses/10.200.0.9")
+	s.delete("ipaddresses/fd00:200::9")
 	s.wantGone("servicecidrs/extra")
 }

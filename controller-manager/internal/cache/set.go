@@ -14,9 +14,11 @@ import (
 // Set holds the stores of one process. Typed stores are asked for while controllers are set up. If a
 // controller follows every type, Serve then adds a store of metadata for each other resource.
 type Set struct {
-	mu        sync.RWMutex
-	stores    map[schema.GroupResource]*Store
-	kinds     map[schema.GroupKind]*api.Resource
+	mu     sync.RWMutex
+	stores map[schema.GroupResource]*Store
+	kinds  map[schema.GroupKind]*api.Resource
+	// answered has an entry for each API group of the last discovery: whether it has ever answered.
+	answered  map[string]bool
 	followers []func(*Store)
 	onServe   []func()
 }
@@ -78,6 +80,13 @@ func (s *Set) Discovered() bool {
 	return s.kinds != nil
 }
 
+// Undiscovered returns the API groups that are announced but have never answered, so that their types are unknown.
+func (s *Set) Undiscovered() []string {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.answered)), func(group string) bool { return s.answered[group] })
+}
+
 // Resolve returns the resource that holds a kind, or nil if none is known.
 func (s *Set) Resolve(kind schema.GroupKind) *api.Resource {
 	s.mu.RLock()
@@ -91,7 +100,9 @@ func (s *Set) Resolve(kind schema.GroupKind) *api.Resource {
 func (s *Set) Serve(catalog api.Catalog) (added, removed []*Store) {
 	kinds := map[schema.GroupKind]*api.Resource{}
 	wanted := map[schema.GroupResource]*api.Resource{}
+	answered := map[string]bool{}
 	for _, served := range catalog.Resources {
+		answered[served.Group] = true
 		kinds[served.GroupKind()] = served.Resource
 		if len(s.followers) > 0 && worthFollowing(served) {
 			wanted[served.GroupResource()] = served.Resource
@@ -102,7 +113,9 @@ func (s *Set) Serve(catalog api.Catalog) (added, removed []*Store) {
 		_, failed := catalog.Failed[name.Group]
 		if now := wanted[name]; store.Resource.Typed() || failed || now != nil && now.Version == store.Resource.Version {
 			delete(wanted, name)
-			kinds[store.Resource.GroupKind()] = store.Resource
+			if kind := store.Resource.GroupKind(); failed || kinds[kind] != nil {
+				kinds[kind] = store.Resource
+			}
 			continue
 		}
 		removed = append(removed, store)
@@ -117,7 +130,10 @@ func (s *Set) Serve(catalog api.Catalog) (added, removed []*Store) {
 	}
 	s.mu.Lock()
 	first := s.kinds == nil
-	s.kinds = kinds
+	for group := range catalog.Failed {
+		answered[group] = s.answered[group]
+	}
+	s.kinds, s.answered = kinds, answered
 	s.mu.Unlock()
 	if first || len(added)+len(removed) > 0 {
 		for _, changed := range s.onServe {

@@ -3,6 +3,7 @@ package garbagecollector
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,6 +27,10 @@ func (g *collector) orphan(p *loop.Plan, key api.Ref, owner api.Object) {
 		return
 	}
 	// A dependent that the caches miss now would be collected later, against the user's word. So look live.
+	if groups := g.Caches().Undiscovered(); len(groups) > 0 {
+		p.Fail(fmt.Errorf("cannot orphan the dependents while these APIs have never answered: %s", strings.Join(groups, ", ")))
+		return
+	}
 	ctx, server := p.Live()
 	for _, store := range g.Caches().Stores() {
 		if key.Namespace != "" && !store.Resource.Namespaced || g.Caches().Resolve(store.Resource.GroupKind()) == nil {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/lru"
 	"k8s.io/utils/ptr"
@@ -28,10 +29,12 @@ type collector struct {
 	started time.Time
 }
 
-// goneKey has the dependent's namespace in it, because an owner that is absent from one may exist in another.
+// goneKey is all that an owner was looked up by, with the dependent's namespace. A reference that has a
+// live owner's UID and is wrong in any other part must say nothing about that owner.
 type goneKey struct {
-	uid       types.UID
-	namespace string
+	uid             types.UID
+	kind            schema.GroupKind
+	namespace, name string
 }
 
 // Setup makes c the garbage collector.
@@ -72,7 +75,7 @@ func (g *collector) observe(resource *api.Resource, before, after api.Object) {
 	}
 	if after == nil {
 		for _, d := range g.dependents(before) {
-			g.gone.Add(goneKey{before.GetUID(), d.ref.Namespace}, nil)
+			g.gone.Add(goneKey{before.GetUID(), resource.GroupKind(), d.ref.Namespace, before.GetName()}, nil)
 			g.Enqueue(d.ref)
 		}
 	} else if awaits(after, metav1.FinalizerDeleteDependents) {
@@ -138,7 +141,7 @@ const (
 )
 
 func (g *collector) standingOf(p *loop.Plan, owner *metav1.OwnerReference, of api.Object) standing {
-	gone := goneKey{owner.UID, of.GetNamespace()}
+	gone := goneKey{owner.UID, api.OwnerKind(owner), of.GetNamespace(), owner.Name}
 	if _, ok := g.gone.Get(gone); ok {
 		return absent
 	}
