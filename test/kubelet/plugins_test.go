@@ -173,7 +173,7 @@ func TestCSIVolumeIsAttachedStagedPublishedExpandedAndReleased(t *testing.T) {
 
 	// And the resizer. A change to the pod spares the wait for the kubelet's next look.
 	s.kubectl("patch", "pv", volume, "-p", `{"spec":{"capacity":{"storage":"2Gi"}}}`)
-	s.patchStatus("pvc", "data", `{"allocatedResourceStatuses":{"storage":"NodeResizePending"},"conditions":[{"type":"FileSystemResizePending","status":"True"}]}`)
+	s.patchStatus("pvc", "data", `{"allocatedResources":{"storage":"2Gi"},"allocatedResourceStatuses":{"storage":"NodeResizePending"},"conditions":[{"type":"FileSystemResizePending","status":"True"}]}`)
 	s.kubectl("annotate", "pod", "user", "poke=1")
 	harness.Eventually(t, "the claim has grown", func() error {
 		claim, err := s.client.CoreV1().PersistentVolumeClaims(s.namespace).Get(t.Context(), "data", metav1.GetOptions{})

@@ -27,7 +27,8 @@ func TestPodOverItsStorageLimitIsEvicted(t *testing.T) {
 }
 
 func TestDiskPressureFreesImagesThenEvictsAndRefusesPods(t *testing.T) {
-	s := onOwnNode(t, harness.Default, "imageMinimumGCAge: 1ms")
+	// The pressure comes with a restart, at which upstream refuses running pods before it would evict them.
+	s := onOwnNode(t, harness.Kermo, "imageMinimumGCAge: 1ms")
 	s.node.Ctr(t, "images", "import", "--local", harness.Bin(t, "images/etcd.tar"))
 	s.run("critical", `priorityClassName: system-node-critical`)
 	s.run("ordinary", `{}`)
