@@ -130,6 +130,9 @@ func (h *Host) TearDown(ctx context.Context, uid types.UID) error {
 	if err := mounts.RemoveBinds(h.Dirs.Pod(uid, "volume-subpaths")); err != nil {
 		return err
 	}
+	if err := mounts.RemoveBinds(h.Dirs.Volume(uid, "local-volume", "")); err != nil {
+		return err
+	}
 	// Only a driver may unmount its volumes, and what it has left must not be deleted.
 	if err := h.CSI.UnpublishAll(ctx, uid); err != nil {
 		return err
