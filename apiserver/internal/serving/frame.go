@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"runtime"
 	"strings"
 	"time"
 
@@ -32,6 +33,9 @@ func (s *Server) frame(next http.Handler, known func(*request.Info) bool) http.H
 		if strictTransport != "" {
 			w.Header().Set("Strict-Transport-Security", strictTransport)
 		}
+		if r.Method != http.MethodGet {
+			growStack()
+		}
 		measured := beginMeasuring(info, r, known(info))
 		defer func() {
 			elapsed := time.Since(start)
@@ -45,6 +49,15 @@ func (s *Server) frame(next http.Handler, known func(*request.Info) bool) http.H
 		}
 		next.ServeHTTP(recorder, r)
 	})
+}
+
+// growStack takes a new goroutine's stack to the size that a write needs in one step, while it is
+// shallow. Left alone it doubles several times deep in the request, and each time every frame is walked.
+//
+//go:noinline
+func growStack() {
+	var room [20 << 10]byte
+	runtime.KeepAlive(&room)
 }
 
 // bound gives a request its end: a deadline, or for a long-running one the server's stop.
