@@ -152,11 +152,7 @@ func checkIdentity(f check.Field, s *statefulSet) {
 
 func checkStatefulSetUpdate(f check.Field, s, old *statefulSet) {
 	spec, was := &s.Spec, &old.Spec
-	sameClaim := func(a, b corev1.PersistentVolumeClaim) bool {
-		a.TypeMeta = b.TypeMeta // protobuf does not store it
-		return check.Equal(a, b)
-	}
-	same := check.Equal(spec.Selector, was.Selector) && slices.EqualFunc(spec.VolumeClaimTemplates, was.VolumeClaimTemplates, sameClaim) &&
+	same := check.Equal(spec.Selector, was.Selector) && check.Equal(spec.VolumeClaimTemplates, was.VolumeClaimTemplates) &&
 		spec.ServiceName == was.ServiceName && spec.PodManagementPolicy == was.PodManagementPolicy
 	// Operators look for the first words to learn that they must recreate the set.
 	f.At("spec").ForbidIf(!same, "updates to statefulset spec for fields other than the template, the counts and the update and retention policies are forbidden: "+

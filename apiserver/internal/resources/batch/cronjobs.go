@@ -43,7 +43,7 @@ func CronJobs(rules podrules.Rules) rest.Resource[cronJob] {
 				podrules.WarnTemplate(f.At("spec.jobTemplate.spec.template"), &c.Spec.JobTemplate.Spec.Template)
 			},
 		}.Validate,
-		Status: &rest.Part[*cronJob]{Validate: declare.Rules[cronJob]{}.Validate},
+		Status: &rest.Part[*cronJob]{},
 		Columns: column.Table(
 			column.Text("Schedule", "When it runs.", func(c *cronJob) string { return c.Spec.Schedule }),
 			column.Text("Timezone", "The schedule's time zone.", func(c *cronJob) string { return ptr.Deref(c.Spec.TimeZone, column.None) }),

@@ -50,8 +50,10 @@ func checkIndexes(f check.Field, spec *batchv1.JobSpec) {
 	const many, someOfMany = 100_000, 10_000
 	f.At("backoffLimitPerIndex").NeedIf(spec.MaxFailedIndexes != nil && spec.BackoffLimitPerIndex == nil)
 	if !indexed(spec) {
+		plain := ptr.Deref(spec.CompletionMode, batchv1.NonIndexedCompletion) == batchv1.NonIndexedCompletion
 		for name, set := range map[string]bool{
-			"backoffLimitPerIndex": spec.BackoffLimitPerIndex != nil, "maxFailedIndexes": spec.MaxFailedIndexes != nil, "successPolicy": spec.SuccessPolicy != nil,
+			"backoffLimitPerIndex": plain && spec.BackoffLimitPerIndex != nil, "maxFailedIndexes": plain && spec.MaxFailedIndexes != nil,
+			"successPolicy": spec.SuccessPolicy != nil,
 		} {
 			if set {
 				f.At(name).Invalid("", "needs completionMode Indexed")
@@ -92,14 +94,18 @@ func checkNewJob(f check.Field, j *job) {
 			f.At("metadata.name").Invalidf(j.Name, "would give a pod the host name %q, which is no DNS label", hostname)
 		}
 	}
-	if *j.Spec.ManualSelector {
+	checkGenerated(f, j, ownLabels(j))
+}
+
+// checkGenerated keeps a Job from taking over another's pods, unless it asks to choose its selector.
+func checkGenerated(f check.Field, j *job, own map[string]string) {
+	if *j.Spec.ManualSelector || j.Spec.Selector == nil {
 		return
 	}
-	// Unless it asks to, a Job must not be able to take over another's pods.
-	own := ownLabels(j)
 	for key, want := range own {
-		if value := j.Spec.Template.Labels[key]; value != want {
-			f.At("spec.template.metadata.labels").Key(key).Invalidf(value, "must be %q, or left out", want)
+		value, ok := j.Spec.Template.Labels[key]
+		if f := f.At("spec.template.metadata.labels").Key(key); f.NeedIf(!ok) && value != want {
+			f.Invalidf(value, "must be %q", want)
 		}
 	}
 	if selector, err := metav1.LabelSelectorAsSelector(j.Spec.Selector); err == nil && !selector.Matches(labels.Set(own)) {
@@ -108,6 +114,13 @@ func checkNewJob(f check.Field, j *job) {
 }
 
 func checkJobUpdate(f check.Field, j, old *job) {
+	own := ownLabels(j)
+	if _, prefixed := old.Spec.Template.Labels[batchv1.JobNameLabel]; !prefixed { // it is older than these labels
+		delete(own, batchv1.JobNameLabel)
+		delete(own, batchv1.ControllerUidLabel)
+	}
+	check.Ratchet(f, j, old, func(f check.Field, j *job) { checkGenerated(f, j, own) })
+
 	f, spec, was := f.At("spec"), &j.Spec, &old.Spec
 	if !indexed(spec) {
 		check.Immutable(f.At("completions"), spec.Completions, was.Completions)

@@ -94,7 +94,7 @@ func checkProgress(f check.Field, j, old *job) {
 	if s.Succeeded < was.Succeeded && !canShrink {
 		f.At("succeeded").Invalid(s.Succeeded, "cannot be lowered")
 	}
-	if was.CompletionTime != nil {
+	if was.CompletionTime != nil && s.CompletionTime != nil {
 		check.Immutable(f.At("completionTime"), s.CompletionTime, was.CompletionTime)
 	}
 	resuming := holds(old, batchv1.JobSuspended) && !holds(j, batchv1.JobSuspended)

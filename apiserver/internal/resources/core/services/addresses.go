@@ -95,7 +95,9 @@ func (a *Allocator) assignIPs(c *rest.Call, svc *corev1.Service, held int, taken
 		}
 		taken.ips = append(taken.ips, spec.ClusterIPs[i])
 	}
-	spec.ClusterIP = spec.ClusterIPs[0]
+	if spec.ClusterIP == "" && len(spec.ClusterIPs) > 0 {
+		spec.ClusterIP = spec.ClusterIPs[0]
+	}
 	return nil
 }
 

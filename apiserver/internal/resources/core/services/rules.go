@@ -150,6 +150,8 @@ func checkTraffic(f check.Field, spec *corev1.ServiceSpec) {
 	}
 	if spec.HealthCheckNodePort != 0 && !hasHealthCheck(spec) {
 		f.At("healthCheckNodePort").Invalid(spec.HealthCheckNodePort, "needs type LoadBalancer and externalTrafficPolicy Local")
+	} else if spec.HealthCheckNodePort != 0 {
+		f.At("healthCheckNodePort").Port(spec.HealthCheckNodePort)
 	}
 	check.MaybeOneOf(f.At("internalTrafficPolicy"), spec.InternalTrafficPolicy, "Cluster", "Local")
 	check.MaybeOneOf(f.At("trafficDistribution"), spec.TrafficDistribution, "PreferClose", "PreferSameZone", "PreferSameNode")
