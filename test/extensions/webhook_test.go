@@ -125,6 +125,7 @@ func TestKermoHoldsAFaultyWebhookToItsFailurePolicy(t *testing.T) {
 		"other-uid":   admit(func(_ *admissionv1.AdmissionRequest, r *admissionv1.AdmissionResponse) { r.UID = "other" }),
 		"no-patch":    patchWith(`{"a":1}`),
 		"no-target":   patchWith(`[{"op":"remove","path":"/data/a"},{"op":"remove","path":"/missing"}]`),
+		"null-patch":  patchWith(`[{"op":"replace","path":"","value":null}]`),
 		"wrong-type":  patchWith(`[{"op":"replace","path":"/data","value":7}]`),
 		"other-kind":  patchWith(`[{"op":"replace","path":"/kind","value":"Secret"}]`),
 	} {

@@ -52,7 +52,7 @@ func (b *builder) defineKind(kind *rest.Kind) (string, error) {
 		}
 		parts := strings.Split(kind.GroupVersion.Group, ".")
 		slices.Reverse(parts)
-		name = strings.Join(append(parts, kind.GroupVersion.Version, kind.Names.Kind), ".")
+		name = strings.Join(append(parts, kind.GroupVersion.Version, kind.Kind), ".")
 		b.Schemas[name] = s
 	}
 	b.MarkKind(name, kind.GVK())
@@ -76,7 +76,7 @@ func (b *builder) defineList(kind *rest.Kind, item string) string {
 	if fields, ok := b.Schemas[item].Extensions[selectable]; ok {
 		list.AddExtension(selectable, fields)
 	}
-	name := strings.TrimSuffix(item, kind.Names.Kind) + kind.ListKind
+	name := strings.TrimSuffix(item, kind.Kind) + kind.ListKind
 	b.Schemas[name] = list
 	b.MarkKind(name, kind.GroupVersion.WithKind(kind.ListKind))
 	return name

@@ -22,7 +22,7 @@ type route struct {
 
 func (b *builder) addEndpoint(kind *rest.Kind, e *rest.Endpoint, definition string) {
 	prefix := prefixOf(kind.GroupVersion)
-	collection := route{kind, e, prefix + "/" + kind.Plural, kind.Names.Kind}
+	collection := route{kind, e, prefix + "/" + kind.Plural, kind.Kind}
 	everywhere := route{kind, e, collection.path, collection.subject + "ForAllNamespaces"}
 	if kind.Namespaced {
 		collection.path, collection.subject = prefix+"/namespaces/{namespace}/"+kind.Plural, "Namespaced"+collection.subject

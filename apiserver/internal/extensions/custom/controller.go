@@ -109,7 +109,7 @@ func (ds *Definitions) takenFrom(d *crd, all []definition) takenNames {
 	}
 	for _, k := range ds.builtin {
 		if k.GroupVersion.Group == d.Spec.Group {
-			taken.add(crdv1.CustomResourceDefinitionNames{Plural: k.Plural, Singular: k.Singular, ShortNames: k.ShortNames, Kind: k.Names.Kind, ListKind: k.ListKind})
+			taken.add(crdv1.CustomResourceDefinitionNames{Plural: k.Plural, Singular: k.Singular, ShortNames: k.ShortNames, Kind: k.Kind, ListKind: k.ListKind})
 		}
 	}
 	return taken

@@ -119,10 +119,7 @@ func (p *phase) call(ctx context.Context, index int, view *match.View, use func(
 		failOpen = true
 	}
 	started := time.Now()
-	answer, err := h.ask(ctx, view)
-	if err == nil && answer.Allowed {
-		err = use(answer)
-	}
+	answer, err := h.consult(ctx, view, use)
 	var verdict error
 	switch {
 	case err != nil && failOpen:
@@ -135,6 +132,20 @@ func (p *phase) call(ctx context.Context, index int, view *match.View, use func(
 	}
 	p.metrics.observe(p, h, time.Since(started), err != nil, verdict)
 	return verdict
+}
+
+// consult turns a panic over a reply into the webhook's failure. Validating
+// webhooks run outside the request's goroutine, where it would end the server.
+func (h *hook) consult(ctx context.Context, view *match.View, use func(*admissionv1.AdmissionResponse) error) (answer *admissionv1.AdmissionResponse, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("its reply cannot be handled: %v", cause)
+		}
+	}()
+	if answer, err = h.ask(ctx, view); err == nil && answer.Allowed {
+		err = use(answer)
+	}
+	return answer, err
 }
 
 func (p *phase) auditKey(prefix string, index int) string {
