@@ -56,6 +56,7 @@ func TestCluster(t *testing.T) {
 		{"tokens come and go, and a bad join changes nothing", cluster.tokensGuardJoining},
 		{"a loaded image runs", cluster.loadedImageRuns},
 		{"exec passes input and status", cluster.execIsTransparent},
+		{"down spares the original of a copy, a moved cluster and mounted data", cluster.downSparesWhatIsNotItsOwn},
 		{"a cut node is unreachable until healed", cluster.cutAndHeal},
 		{"every daemon stops cleanly on SIGTERM", cluster.daemonsStopCleanly},
 		{"a second cluster runs beside it, with an uplink", cluster.secondClusterHasUplink},

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sys/unix"
 
 	"kermo.dev/test/internal/harness"
 	"kermo.dev/test/internal/localcluster"
@@ -51,7 +52,7 @@ func (c cluster) repeatsChangeNothing(t *testing.T) {
 		return nil
 	})
 	before, secrets := c.fingerprint(t), c.Kubectl(t, "get", "secrets", "-A", "-o=name")
-	mustContain(t, c.Local(t, "up"), "export KUBECONFIG="+c.Kubeconfig)
+	mustContain(t, c.Local(t, "up"), "export KUBECONFIG='"+c.Kubeconfig+"'")
 	if after := c.Kubectl(t, "get", "secrets", "-A", "-o=name"); after != secrets {
 		t.Errorf("up changed the Secrets from\n%s\nto\n%s", secrets, after)
 	}
@@ -105,14 +106,45 @@ func cgroupsNamed(t *testing.T, name string) (found []string) {
 	return found
 }
 
-// The suite has a network and a process table to itself, so whatever is in them is the cluster's.
-func (c cluster) downLeavesNothing(t *testing.T) {
-	membership, err := os.ReadFile(c.Proc(t, "w1") + "/cgroup")
+// cgroup returns the name of a running cluster's.
+func (c cluster) cgroup(t *testing.T) string {
+	membership, err := os.ReadFile(c.Proc(t, "cp1") + "/cgroup")
 	harness.Must(t, err)
-	group := regexp.MustCompile(`kermo-[0-9a-f]{12}`).FindString(string(membership))
+	group := regexp.MustCompile(`kermo-[0-9a-f]{12}[^/]*`).FindString(string(membership))
 	if len(cgroupsNamed(t, group)) == 0 {
 		t.Fatalf("the node is in no cgroup of the cluster's:\n%s", membership)
 	}
+	return group
+}
+
+func (c cluster) downSparesWhatIsNotItsOwn(t *testing.T) {
+	state, err := os.ReadFile(filepath.Join(c.Dir, "cluster.json"))
+	harness.Must(t, err)
+	copied := &localcluster.Cluster{Dir: t.TempDir()}
+	harness.WriteFile(t, filepath.Join(copied.Dir, "cluster.json"), state)
+	copied.Local(t, "down")
+	c.Exec(t, "w1", "true")
+
+	moved := &localcluster.Cluster{Dir: c.Dir + " moved"}
+	harness.Must(t, os.Rename(c.Dir, moved.Dir))
+	c.Local(t, "down")
+	moved.Exec(t, "w1", "true")
+	harness.Must(t, os.Rename(moved.Dir, c.Dir))
+
+	data := harness.WriteFile(t, filepath.Join(t.TempDir(), "data"), "precious")
+	shared := c.OnDisk("w1", "/root")
+	harness.Must(t, unix.Mount(filepath.Dir(data), shared, "", unix.MS_BIND, ""))
+	_, err = localcluster.Run(c.LocalCommand(t, "down"))
+	harness.Must(t, unix.Unmount(shared, 0))
+	mustFail(t, err, "something is mounted at "+shared)
+	_, err = os.Stat(data)
+	harness.Must(t, err)
+	c.Exec(t, "w1", "true")
+}
+
+// The suite has a network and a process table to itself, so whatever is in them is the cluster's.
+func (c cluster) downLeavesNothing(t *testing.T) {
+	group := c.cgroup(t)
 	mine := harness.WriteFile(t, filepath.Join(c.Dir, "notes.txt"), "not the cluster's")
 	harness.Must(t, os.RemoveAll(filepath.Join(c.Dir, "kubectl-cache"))) // the harness put it there
 	c.Local(t, "down")
@@ -126,7 +158,7 @@ func (c cluster) downLeavesNothing(t *testing.T) {
 			t.Errorf("a process is left: %q", command)
 		}
 	}
-	if mounts, err := os.ReadFile("/proc/self/mountinfo"); err != nil || strings.Contains(string(mounts), c.Dir) {
+	if mounts, err := os.ReadFile("/proc/self/mountinfo"); err != nil || strings.Contains(string(mounts), filepath.Dir(c.Dir)) {
 		t.Errorf("mounts are left (error %v):\n%s", err, mounts)
 	}
 	if links, err := net.Interfaces(); err != nil || len(links) != linksAtStart {

@@ -54,7 +54,13 @@ func (c cluster) secondClusterHasUplink(t *testing.T) {
 		harness.Must(t, netlink.AddrDel(loopback, address))
 	}
 
+	// As after `git clean`: the folder is gone, and the nodes are still running.
+	group, bin := other.cgroup(t), filepath.Join(t.TempDir(), "deleted")
+	harness.Must(t, errors.Join(os.Rename(other.Dir, bin), os.RemoveAll(filepath.Join(bin, "programs"))))
 	other.Local(t, "down")
+	if left := cgroupsNamed(t, group); len(left) > 0 {
+		t.Errorf("cgroups are left: %v", left)
+	}
 	c.awaitReach(t, "w1", c.clusterURL(t), c.awaitWeb(t, 3))
 }
 

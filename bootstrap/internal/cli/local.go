@@ -6,7 +6,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -84,7 +86,7 @@ func upCommand() *cobra.Command {
 		if err := cluster.Up(cmd.Context(), options); err != nil {
 			return err
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), "\nThe cluster is ready. To use kubectl:\n\n  export KUBECONFIG=%s\n  %s get nodes\n\n", cluster.Kubeconfig(), filepath.Join(programs, "kubectl"))
+		fmt.Fprintf(cmd.OutOrStdout(), "\nThe cluster is ready. To use kubectl:\n\n  export KUBECONFIG=%s\n  %s get nodes\n\n", shellWord(cluster.Kubeconfig()), shellWord(filepath.Join(programs, "kubectl")))
 		return nil
 	})
 	flags := cmd.Flags()
@@ -94,6 +96,16 @@ func upCommand() *cobra.Command {
 	flags.StringVar(&options.Overrides, "overrides", "", "a folder like bin/, whose programs and images are used instead")
 	flags.StringVar(&options.Config, "config", "", "a configuration file for kermoadm init")
 	return cmd
+}
+
+var plainWord = regexp.MustCompile(`^[\w./+-]+$`)
+
+// shellWord makes a path safe to paste into a shell.
+func shellWord(path string) string {
+	if plainWord.MatchString(path) {
+		return path
+	}
+	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
 }
 
 func execCommand() *cobra.Command {

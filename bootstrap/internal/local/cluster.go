@@ -82,9 +82,7 @@ func resolve(path string) string {
 }
 
 func (c *Cluster) load() error {
-	// The name follows from the folder, so that Down finds the processes even after the folder was deleted.
-	digest := sha256.Sum256([]byte(c.dir))
-	c.state = state{Cgroup: fmt.Sprintf("kermo-%x", digest[:6]), Ports: map[int]int{}}
+	c.state = state{Cgroup: c.groupPrefix() + c.folderID(), Ports: map[int]int{}}
 	data, err := os.ReadFile(c.path(stateFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -97,7 +95,26 @@ func (c *Cluster) load() error {
 	if c.state.Version != stateVersion || !strings.HasPrefix(c.state.Cgroup, "kermo-") || c.state.Ports == nil {
 		return fmt.Errorf("%s is not a local cluster's state of version %d", c.path(stateFile), stateVersion)
 	}
+	// A folder that was moved keeps its processes. A copy must not take the original's.
+	if !strings.HasSuffix(c.state.Cgroup, "-"+c.folderID()) {
+		c.state.Cgroup = c.groupPrefix() + c.folderID()
+	}
 	return nil
+}
+
+// A cluster's cgroup is named for the path that it was made at, by which it is found after its
+// folder was deleted, and for the folder itself, which tells it from a copy or a successor.
+func (c *Cluster) groupPrefix() string {
+	digest := sha256.Sum256([]byte(c.dir))
+	return fmt.Sprintf("kermo-%x-", digest[:6])
+}
+
+func (c *Cluster) folderID() string {
+	var info unix.Stat_t
+	if unix.Stat(c.dir, &info) != nil {
+		return "none"
+	}
+	return fmt.Sprintf("%x.%x", info.Dev, info.Ino)
 }
 
 func (c *Cluster) save() error {

@@ -129,7 +129,7 @@ func (c *Cluster) startHub(ctx context.Context) error {
 		return nil
 	}
 	// Nodes that outlived their switch cannot be plugged into the new one.
-	if err := c.killGroup(""); err != nil {
+	if err := c.killAll(); err != nil {
 		return err
 	}
 	host, err := os.Open("/proc/self/ns/net")
@@ -190,8 +190,8 @@ func (c *Cluster) spawn(ctx context.Context, d daemon) error {
 			return nil
 		}
 		select {
-		case <-ended:
-			return fmt.Errorf("the %s process ended; %s says:\n%s", d.verb, d.log, files.Tail(d.log, 5))
+		case err := <-ended:
+			return errors.Join(fmt.Errorf("the %s process ended; %s says:\n%s", d.verb, d.log, files.Tail(d.log, 5)), err)
 		case <-ctx.Done():
 			return errors.Join(fmt.Errorf("waiting for the %s process (see %s): %w", d.verb, d.log, ctx.Err()), command.Process.Kill())
 		case <-time.After(10 * time.Millisecond):

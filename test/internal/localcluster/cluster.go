@@ -54,7 +54,7 @@ type Cluster struct {
 // Up starts a cluster, and returns when it is ready for pods.
 func Up(t testing.TB, options Options) *Cluster {
 	t.Helper()
-	dir := filepath.Join(t.TempDir(), "cluster")
+	dir := filepath.Join(t.TempDir(), "a cluster") // with a space, as users' folders have
 	c := &Cluster{Dir: dir, Kubeconfig: filepath.Join(dir, "kubeconfig")}
 	t.Cleanup(func() {
 		if t.Failed() {

@@ -107,16 +107,42 @@ func (hs Hierarchies) Remove(cluster, member string) error {
 func (hs Hierarchies) find(cluster, member string) []string {
 	var groups []string
 	wanted := "/" + filepath.Join(cluster, member) + "/"
+	hs.walk(func(path string) {
+		if strings.Contains(path+"/", wanted) {
+			groups = append(groups, path)
+		}
+	})
+	return groups
+}
+
+// Clusters lists the clusters whose names begin with prefix.
+func (hs Hierarchies) Clusters(prefix string) (names []string) {
+	hs.walk(func(path string) {
+		if name := filepath.Base(path); strings.HasPrefix(name, prefix) && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	})
+	return names
+}
+
+// Processes lists those in CLUSTER/MEMBER, once for each hierarchy.
+func (hs Hierarchies) Processes(cluster, member string) (pids []int) {
+	for _, group := range hs.find(cluster, member) {
+		pids = append(pids, processesIn(group)...)
+	}
+	return pids
+}
+
+func (hs Hierarchies) walk(visit func(group string)) {
 	for _, h := range hs {
 		// Other programs' groups come and go during the walk, so its errors mean nothing.
 		_ = filepath.WalkDir(h.mountpoint, func(path string, entry fs.DirEntry, err error) error {
-			if err == nil && entry.IsDir() && strings.Contains(path+"/", wanted) {
-				groups = append(groups, path)
+			if err == nil && entry.IsDir() {
+				visit(path)
 			}
 			return nil
 		})
 	}
-	return groups
 }
 
 func killAll(group string) {
@@ -125,11 +151,18 @@ func killAll(group string) {
 		_, _ = freezer.WriteString("THAWED")
 		freezer.Close()
 	}
-	processes, _ := os.ReadFile(filepath.Join(group, "cgroup.procs"))
-	for _, word := range strings.Fields(string(processes)) {
+	for _, pid := range processesIn(group) {
+		_ = unix.Kill(pid, unix.SIGKILL)
+	}
+}
+
+func processesIn(group string) (pids []int) {
+	listed, _ := os.ReadFile(filepath.Join(group, "cgroup.procs"))
+	for _, word := range strings.Fields(string(listed)) {
 		// A process outside our PID namespace is listed as 0, which kill would take for our own group.
 		if pid, err := strconv.Atoi(word); err == nil && pid > 0 {
-			_ = unix.Kill(pid, unix.SIGKILL)
+			pids = append(pids, pid)
 		}
 	}
+	return pids
 }
