@@ -29,7 +29,7 @@ func startEcho(t *testing.T) int32 {
 		}
 		line := fmt.Sprintf("%s%s asks for %s\n", caller, r.Header.Get("Authorization"), r.URL.RequestURI())
 		if r.Header.Get("Upgrade") == "" {
-			io.WriteString(w, line)
+			fmt.Fprint(w, line)
 			return
 		}
 		conn, buffered, err := http.NewResponseController(w).Hijack()

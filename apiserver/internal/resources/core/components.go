@@ -15,7 +15,7 @@ import (
 	"kermo.dev/apiserver/internal/rest"
 )
 
-type component = corev1.ComponentStatus //nolint:staticcheck // deprecated, and still served
+type component = corev1.ComponentStatus
 
 // ComponentStatuses reports on etcd, and on the scheduler and controller-manager of the apiserver's own host.
 var ComponentStatuses = rest.Virtual[component]{

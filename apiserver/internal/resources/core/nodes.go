@@ -92,11 +92,11 @@ func checkNodeUpdate(f check.Field, n, old *corev1.Node) {
 	const why = "cannot change once it is set"
 	f.At("spec.podCIDRs").ForbidIf(len(old.Spec.PodCIDRs) > 0 && !slices.Equal(n.Spec.PodCIDRs, old.Spec.PodCIDRs), why)
 	f.At("spec.providerID").ForbidIf(old.Spec.ProviderID != "" && n.Spec.ProviderID != old.Spec.ProviderID, why)
-	f.At("spec.externalID").ForbidIf(n.Spec.DoNotUseExternalID != old.Spec.DoNotUseExternalID, "cannot change") //nolint:staticcheck // still part of the API
+	f.At("spec.externalID").ForbidIf(n.Spec.DoNotUseExternalID != old.Spec.DoNotUseExternalID, "cannot change")
 }
 
 func warnNode(f check.Field, n *corev1.Node) {
-	if n.Spec.DoNotUseExternalID != "" { //nolint:staticcheck // this is the warning of its deprecation
+	if n.Spec.DoNotUseExternalID != "" {
 		f.At("spec.externalID").Warn("nothing reads this field")
 	}
 	for f, cidr := range check.Each(f.At("spec.podCIDRs"), n.Spec.PodCIDRs) {

@@ -1,4 +1,3 @@
-//nolint:staticcheck // the annotations are deprecated, and still part of the API
 package podrules
 
 import (

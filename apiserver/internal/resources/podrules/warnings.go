@@ -91,7 +91,7 @@ func warnAnnotations(f check.Field, annotations map[string]string) {
 			f.Key(key).Warn("does nothing; set priorityClassName")
 		case strings.HasPrefix(key, "security.alpha.kubernetes.io/") && strings.HasSuffix(key, "sysctls"):
 			f.Key(key).Warn("does nothing; set securityContext.sysctls")
-		case key == corev1.SeccompPodAnnotationKey, strings.HasPrefix(key, seccompPrefix): //nolint:staticcheck // this is the warning of its deprecation
+		case key == corev1.SeccompPodAnnotationKey, strings.HasPrefix(key, seccompPrefix):
 			f.Key(key).Warn("does nothing; set securityContext.seccompProfile")
 		case strings.HasPrefix(key, AppArmorPrefix):
 			f.Key(key).Warn("is deprecated; set securityContext.appArmorProfile")

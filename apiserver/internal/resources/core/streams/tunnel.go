@@ -36,14 +36,15 @@ func (r *Relay) tunnel(target *url.URL, protocols []string, w http.ResponseWrite
 		return fmt.Errorf("asking the kubelet at %s: %w", target.Host, err)
 	}
 	defer answer.Body.Close()
-	kubelet, ok := answer.Body.(io.ReadWriter)
+	kubelet, ok := answer.Body.(io.ReadWriteCloser)
 	if answer.StatusCode != http.StatusSwitchingProtocols || !ok {
 		body, _ := io.ReadAll(io.LimitReader(answer.Body, 4096))
 		return apierrors.NewInternalError(fmt.Errorf("the kubelet at %s answered %s: %s", target.Host, answer.Status, body))
 	}
+	agreed := portforward.WebsocketsSPDYTunnelingPrefix + answer.Header.Get(httpstream.HeaderProtocolVersion)
 	websocket.Server{
 		Handshake: func(config *websocket.Config, _ *http.Request) error {
-			config.Protocol = []string{portforward.WebsocketsSPDYTunnelingPrefix + answer.Header.Get(httpstream.HeaderProtocolVersion)}
+			config.Protocol = []string{agreed}
 			return nil
 		},
 		Handler: func(client *websocket.Conn) {
@@ -51,7 +52,7 @@ func (r *Relay) tunnel(target *url.URL, protocols []string, w http.ResponseWrite
 			// The first side to end closes the other, which ends the second copy.
 			go func() {
 				_, _ = io.Copy(kubelet, client)
-				answer.Body.Close()
+				kubelet.Close()
 			}()
 			_, _ = io.Copy(client, kubelet)
 		},
