@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -62,7 +63,7 @@ func (c *collection) read(ctx context.Context, key string, record store.Record) 
 	case c.kind.Format != nil:
 		obj, err = c.kind.Format.Decode(plain)
 	case form.protobuf && wire.IsEnvelope(plain):
-		obj, err = form.fromEnvelope(plain)
+		obj, err = c.unwrap(ctx, plain)
 	default:
 		obj, _, err = form.fromJSON(plain)
 	}
@@ -83,6 +84,29 @@ func (c *collection) read(ctx context.Context, key string, record store.Record) 
 	}
 	entry.Revision, entry.Stale = record.Revision, stale
 	return entry, obj, nil
+}
+
+// unwrap decodes an envelope from etcd, which an older Kubernetes may have written in an older
+// version. Mostly that has the same protobuf. Where it has not, decoding could succeed and be wrong.
+func (c *collection) unwrap(ctx context.Context, data []byte) (Object, error) {
+	meta, _, err := wire.Unwrap(data)
+	if err != nil {
+		return nil, err
+	}
+	if !slices.Contains(c.kind.Incompatible, meta.APIVersion) {
+		return c.kind.form.fromEnvelope(data)
+	}
+	for _, version := range c.kind.versions() {
+		if version.GroupVersion.String() == meta.APIVersion {
+			obj, err := version.form.fromEnvelope(data)
+			if err != nil {
+				return nil, err
+			}
+			version.form.setDefaults(obj)
+			return version.toStored(ctx, obj)
+		}
+	}
+	return nil, fmt.Errorf("it is stored as %s, which Kermo cannot read: write it once more through upstream's apiserver", meta.APIVersion)
 }
 
 // sealedAsToday reports whether etcd's copy is under the key that a write would use now. The cached

@@ -125,6 +125,9 @@ type Policy struct {
 
 	// StoragePrefix is the part of the etcd key after /registry/; by default Plural.
 	StoragePrefix string
+	// Incompatible lists the apiVersions that etcd may still hold and whose protobuf differs from this one's.
+	// Such an object is converted if its version is served, and is otherwise an error.
+	Incompatible []string
 	// Uncached reads and watches etcd directly.
 	Uncached bool
 	// TTL makes etcd drop an object that long after its last write.
