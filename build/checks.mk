@@ -21,6 +21,7 @@ test-unit: packages bin/etcd ## run the tests inside each module
 	go test $(filter-out ./test/...,$(PACKAGES))
 
 test-integration: packages build ## run the black-box suites of test/
+	@[ -n "$$KERMO_CORPUS" ] || echo "skipping the test of other projects' manifests: KERMO_CORPUS is not set"
 	$(go-test-as-root) -timeout=20m ./test/...
 
 test-slow: packages build ## run the black-box suites with the scenarios that take minutes

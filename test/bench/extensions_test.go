@@ -4,7 +4,6 @@ package bench
 
 import (
 	"bytes"
-	"cmp"
 	"os"
 	"path/filepath"
 	"strings"
@@ -16,7 +15,7 @@ import (
 
 // corpusDefinitions returns the documents of the corpus that are CustomResourceDefinitions.
 func corpusDefinitions(t *testing.T) (definitions []string) {
-	dir := cmp.Or(os.Getenv("KERMO_CORPUS"), filepath.Join(harness.Root(t), "..", "shared", "corpus"))
+	dir := os.Getenv("KERMO_CORPUS")
 	expected, err := os.ReadFile(filepath.Join(dir, "expected.tsv"))
 	if err != nil {
 		t.Skipf("there is no corpus; set KERMO_CORPUS: %v", err)

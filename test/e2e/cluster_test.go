@@ -52,6 +52,7 @@ func TestCluster(t *testing.T) {
 		{"a pod that fits nowhere says why", cluster.hugePodStaysPending},
 		{"callers without credentials or a role are refused", cluster.strangersAreRefused},
 		{"every daemon serves metrics and health", cluster.daemonsServeHealth},
+		{"ports that ask for no credentials are closed to other hosts", cluster.plainPortsAreClosed},
 		{"a second up, init or join changes nothing", cluster.repeatsChangeNothing},
 		{"tokens come and go, and a bad join changes nothing", cluster.tokensGuardJoining},
 		{"a loaded image runs", cluster.loadedImageRuns},

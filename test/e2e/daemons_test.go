@@ -119,3 +119,29 @@ func (c cluster) daemonsStopCleanly(t *testing.T) {
 	})
 	mustContain(t, strings.TrimPrefix(initLog(), before), "kermo-kubelet ended with status 0")
 }
+
+// These ports cannot tell callers apart. So they listen on loopback, but for the proxy's health,
+// which load balancers ask for and which must offer nothing else.
+func (c cluster) plainPortsAreClosed(t *testing.T) {
+	const proxyHealth = "http://127.0.0.1:10256"
+	inside, outside := c.Transport(t, "cp1"), c.Transport(t, "w1")
+	for _, daemon := range daemons {
+		for _, base := range []string{daemon.health, daemon.metrics} {
+			if !strings.HasPrefix(base, "http://") {
+				continue
+			}
+			_, err := localcluster.Get(outside, strings.Replace(base, "127.0.0.1", nodeAddresses["cp1"], 1)+"/healthz")
+			if open := err == nil; open != (base == proxyHealth) {
+				t.Errorf("%s at %s, from another host: error %v", daemon.name, base, err)
+			}
+			closed := []string{"/debug/pprof/", "/debug/flags/v", "/configz", "/pods"}
+			if base != daemon.metrics {
+				closed = append(closed, "/metrics")
+			}
+			for _, path := range closed {
+				_, err := localcluster.Get(inside, base+path)
+				mustContain(t, fmt.Sprint(err), "404")
+			}
+		}
+	}
+}

@@ -31,13 +31,13 @@ type corpusFile struct {
 var grounds = []string{"invalid", "schema", "forbidden", "unserved"}
 
 // forEachProject runs a subtest for each folder of a corpus of real manifests,
-// which lies outside the repository: in KERMO_CORPUS, or in ../shared/corpus.
+// which lies outside the repository: in KERMO_CORPUS.
 func forEachProject(t *testing.T, test func(*testing.T, []corpusFile)) {
-	dir := cmp.Or(os.Getenv("KERMO_CORPUS"), filepath.Join(harness.Root(t), "..", "shared", "corpus"))
-	expected, err := os.ReadFile(filepath.Join(dir, "expected.tsv"))
-	if errors.Is(err, os.ErrNotExist) && os.Getenv("KERMO_CORPUS") == "" {
-		t.Skipf("there is no corpus in %s; set KERMO_CORPUS to run it", dir)
+	dir := os.Getenv("KERMO_CORPUS")
+	if dir == "" {
+		t.Skip("KERMO_CORPUS names no corpus")
 	}
+	expected, err := os.ReadFile(filepath.Join(dir, "expected.tsv"))
 	harness.Must(t, err)
 	projects := map[string][]corpusFile{}
 	for line := range strings.Lines(string(expected)) {
