@@ -11,7 +11,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .DEFAULT_GOAL := build
 .DELETE_ON_ERROR:
-.PHONY: help build programs packages clean FORCE
+.PHONY: help build build-core programs packages clean FORCE
 
 include build/outside.mk
 include build/cluster.mk
@@ -21,7 +21,10 @@ include build/peer.mk
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | sort | expand -t 14
 
-build: programs outside images ## build every program and image into bin/
+build: build-core ## build every program and image into bin/
+
+# What a local cluster needs without its optional add-ons, and so all that `make up` and `make test` wait for.
+build-core: programs outside images
 
 programs: $(PROGRAMS) ## build Kermo's own programs
 

@@ -20,7 +20,7 @@ test: test-unit test-integration ## run the unit, integration and end-to-end tes
 test-unit: packages bin/etcd ## run the tests inside each module
 	go test $(filter-out ./test/...,$(PACKAGES))
 
-test-integration: packages build ## run the black-box suites of test/
+test-integration: packages build-core ## run the black-box suites of test/
 	@[ -n "$$KERMO_CORPUS" ] || echo "skipping the test of other projects' manifests: KERMO_CORPUS is not set"
 	$(go-test-as-root) -timeout=20m ./test/...
 
