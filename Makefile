@@ -17,6 +17,7 @@ include build/outside.mk
 include build/cluster.mk
 include build/checks.mk
 include build/peer.mk
+include build/vm.mk
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | sort | expand -t 14

@@ -28,6 +28,9 @@ import (
 // stageVariable tells a re-executed test binary which of its three lives this is.
 const stageVariable = "KERMO_HARNESS_STAGE"
 
+// AlreadyConfined, in a suite's environment, has Main make no namespaces: it has a machine to itself.
+const AlreadyConfined = stageVariable + "=tests"
+
 // HostIP is an address of the loopback link that is not a loopback address, for the places where
 // Kubernetes refuses those (endpoints, the advertised address). Its whole /24 is local.
 const HostIP = "192.0.2.1"

@@ -1,0 +1,11 @@
+# The suites that need another kernel than the host's. Set KERMO_VM_DIR to share the guest between clones.
+
+export KERMO_VM_DIR ?= $(CURDIR)/.cache/vm
+.PHONY: guest test-vm
+
+guest: ## install QEMU, and unpack Debian's kernel into .cache/vm
+	@build/install-packages qemu-system-x86 kmod systemd dbus
+	@build/fetch-guest "$$KERMO_VM_DIR"
+
+test-vm: packages build guest ## run the tests named TestVM... in a virtual machine: cgroup v2, systemd, IPVS
+	$(go-test-as-root) -tags=grpcnotrace,vm -timeout=60m -v -run='^TestVM' ./test/...
