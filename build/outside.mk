@@ -14,6 +14,11 @@ bin/etcd: $(call pin,etcd)
 	@$(call go-build-in,etcd) -ldflags='-s -w' -o ../../$@ go.etcd.io/etcd/server/v3
 	@touch $@
 
+bin/etcdctl bin/etcdutl: bin/%: $(call pin,etcd)
+	@echo "building $* $(call pinned,etcd,go.etcd.io/etcd/$*/v3)"
+	@$(call go-build-in,etcd) -ldflags='-s -w' -o ../../$@ go.etcd.io/etcd/$*/v3
+	@touch $@
+
 # Also builds containerd-shim-runc-v2 and ctr.
 bin/containerd: $(call pin,containerd)
 	@echo "building containerd $(call pinned,containerd,github.com/containerd/containerd/v2)"
