@@ -69,6 +69,7 @@ func (p Program) command() *cobra.Command {
 	gates := flags.StringSlice("feature-gates", nil, "Name=true|false pairs; Kermo's features are fixed, so a pair that asks for a change is warned about")
 	showVersion := flags.String("version", "false", "print the version and exit")
 	flags.Lookup("version").NoOptDefVal = "true"
+	checkFlags := flags.Bool("check-flags", false, "report the flags that are refused or have no effect, and exit")
 	if p.Flags != nil {
 		p.Flags(flags)
 	}
@@ -91,6 +92,9 @@ func (p Program) command() *cobra.Command {
 			return err
 		}
 		CheckGates(log, asked, p.Gates)
+		if *checkFlags {
+			return nil
+		}
 		log.Info("starting", zap.String("program", p.Name), zap.String("version", version.Full))
 		err = p.Run(cmd.Context(), log)
 		if err == nil || cmd.Context().Err() != nil && errors.Is(err, context.Canceled) {

@@ -43,6 +43,8 @@ func TestFlagsAreFollowedWarnedAboutOrRefused(t *testing.T) {
 		{"--help", "--feature-gates", "turbo"},
 		{"--turbo --tuning 3", "--turbo has no effect: it is fixed", "refused"},
 		{"--policy=strict", "error: --policy is refused: it would not be enforced", "starting"},
+		{"--check-flags --turbo", "--turbo has no effect", "starting"},
+		{"--check-flags --policy=strict", "error: --policy is refused", "starting"},
 		{"--policy=none", "stopped", "policy"},
 		{"--feature-gates=Known=true,Other=true", "feature gate Other=true has no effect", "Known"},
 		{"--feature-gates=Known=false", "feature gate Known=false has no effect", "refused"},

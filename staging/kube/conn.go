@@ -3,16 +3,19 @@ package kube
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -22,7 +25,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/util/connrotation"
 	"k8s.io/client-go/util/flowcontrol"
 
 	"kermo.dev/staging/version"
@@ -43,18 +45,20 @@ var Requests = prometheus.NewCounterVec(prometheus.CounterOpts{
 
 // A Conn is one identity's connection to the API. It is safe for concurrent use.
 type Conn struct {
-	base       string
-	transport  http.RoundTripper
-	dialer     *connrotation.Dialer
-	limiter    flowcontrol.RateLimiter // nil for no limit
-	certOnDisk bool
+	config   *rest.Config
+	server   *url.URL // the configured one
+	tls      *tls.Config
+	route    atomic.Pointer[route]
+	failover *failover               // nil if only the configured server is used
+	limiter  flowcontrol.RateLimiter // nil for no limit
 
 	mu     sync.Mutex
 	warned map[string]bool
 }
 
 // NewConn prepares a connection; it sends nothing yet. Requests are rate-limited only if config.QPS
-// is positive. Token and client certificate files are read again when they change.
+// is positive. Token and client certificate files are read again when they change. If the environment
+// has ServersFileVariable, the connection fails over to the API servers listed in that file.
 func NewConn(config *rest.Config) (*Conn, error) {
 	config = rest.CopyConfig(config)
 	if config.UserAgent == "" {
@@ -74,26 +78,25 @@ func NewConn(config *rest.Config) (*Conn, error) {
 	if config.Proxy == nil {
 		config.Proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
 	}
-	c := &Conn{
-		base:       strings.TrimSuffix(server.String(), "/"),
-		dialer:     connrotation.NewDialer(config.Dial),
-		certOnDisk: config.CertFile != "",
-		warned:     map[string]bool{},
-	}
+	c := &Conn{config: config, server: server, tls: tlsConfig, warned: map[string]bool{}}
 	if config.QPS > 0 {
 		c.limiter = flowcontrol.NewTokenBucketRateLimiter(config.QPS, max(config.Burst, 1))
 	}
-	c.transport, err = rest.HTTPWrappersForConfig(config, &http.Transport{
-		Proxy: config.Proxy, DialContext: c.dialer.DialContext,
-		TLSClientConfig: tlsConfig, TLSHandshakeTimeout: 10 * time.Second,
-		MaxIdleConnsPerHost: 64, IdleConnTimeout: 90 * time.Second, DisableCompression: true,
-		ForceAttemptHTTP2: true, HTTP2: &http.HTTP2Config{SendPingTimeout: pingAfter, PingTimeout: pingAfter},
-	})
-	return c, err
+	// Only a verified certificate shows that a remembered address still belongs to this cluster.
+	if path := os.Getenv(ServersFileVariable); path != "" && server.Scheme == "https" && !config.Insecure {
+		c.failover = &failover{servers: serverListAt(path)}
+	}
+	home, err := c.newRoute("")
+	if err != nil {
+		return nil, err
+	}
+	c.route.Store(home)
+	return c, nil
 }
 
-// Reconnect closes all connections, so that the next request presents a renewed client certificate.
-func (c *Conn) Reconnect() { c.dialer.CloseAll() }
+// Reconnect closes the connections in use. The next request opens a new one, and so presents a
+// renewed client certificate, or may reach another server behind a load balancer.
+func (c *Conn) Reconnect() { c.route.Load().dialer.CloseAll() }
 
 // GetRaw returns the JSON or text at a path such as /apis or /version.
 func (c *Conn) GetRaw(ctx context.Context, path string) ([]byte, error) {
@@ -116,25 +119,36 @@ type Request struct {
 
 // Do sends a request, again if the server answers with Retry-After. It turns any answer but a
 // success into an error. The caller closes the body.
+//
+// A write is repeated only if it certainly had no effect, so an error describes the one attempt
+// that may have had any.
 func (c *Conn) Do(ctx context.Context, r Request) (*http.Response, error) {
 	for attempt := 0; ; attempt++ {
+		via := c.currentRoute()
 		resp, err := c.send(ctx, r)
 		if err != nil || resp.StatusCode < http.StatusMultipleChoices {
 			return resp, err
 		}
 		refusal := statusError(r, resp)
 		_ = resp.Body.Close()
-		if resp.StatusCode == http.StatusUnauthorized && c.certOnDisk {
-			c.Reconnect() // the connection may have outlived the certificate that opened it
+		// The connection may have outlived the certificate that opened it.
+		if resp.StatusCode == http.StatusUnauthorized && c.config.CertFile != "" && attempt == 0 && c.renew(via) {
+			continue
 		}
 		seconds, err := strconv.Atoi(resp.Header.Get("Retry-After"))
-		busy := resp.StatusCode == http.StatusTooManyRequests || resp.StatusCode >= http.StatusInternalServerError
 		// An eviction that a budget forbids is also a 429, but that is an answer, not overload.
-		if err != nil || !busy || attempt == maxRetries || apierrors.HasStatusCause(refusal, "DisruptionBudget") ||
+		if err != nil || !repeatable(r.Method, resp.StatusCode) || attempt == maxRetries || apierrors.HasStatusCause(refusal, "DisruptionBudget") ||
 			!sleep(ctx, time.Duration(seconds)*time.Second) {
 			return nil, refusal
 		}
 	}
+}
+
+// repeatable reports whether a request that was answered with Retry-After may be sent again. A 500
+// or a 504 can carry that header while the write is still on its way to etcd.
+func repeatable(method string, code int) bool {
+	return code == http.StatusTooManyRequests || code == http.StatusServiceUnavailable ||
+		method == http.MethodGet && code >= http.StatusInternalServerError
 }
 
 func (c *Conn) send(ctx context.Context, r Request) (*http.Response, error) {
@@ -143,7 +157,14 @@ func (c *Conn) send(ctx context.Context, r Request) (*http.Response, error) {
 			return nil, fmt.Errorf("%s %s: waiting for the client's rate limit: %w", r.Method, r.Path, err)
 		}
 	}
-	req, err := http.NewRequestWithContext(ctx, r.Method, c.base+r.Path, bytes.NewReader(r.Body))
+	if c.failover != nil {
+		return c.sendFailingOver(ctx, r)
+	}
+	return c.sendVia(ctx, c.route.Load(), r)
+}
+
+func (c *Conn) sendVia(ctx context.Context, via *route, r Request) (*http.Response, error) {
+	req, err := http.NewRequestWithContext(ctx, r.Method, via.base+r.Path, bytes.NewReader(r.Body))
 	if err != nil {
 		return nil, err
 	}
@@ -151,7 +172,7 @@ func (c *Conn) send(ctx context.Context, r Request) (*http.Response, error) {
 	if r.ContentType != "" {
 		req.Header["Content-Type"] = []string{r.ContentType}
 	}
-	resp, err := c.transport.RoundTrip(req)
+	resp, err := via.transport.RoundTrip(req)
 	if err != nil {
 		Requests.WithLabelValues("<error>", r.Method, req.URL.Host).Inc()
 		return nil, fmt.Errorf("%s %s: %w", r.Method, req.URL.Redacted(), err)

@@ -28,10 +28,11 @@ const (
 	eventAttempts    = 5
 )
 
-// A Recorder writes Events in the background, one at a time. Recording never blocks. Repeats raise
+// A Recorder writes Events in the background. Recording never blocks. Repeats raise
 // the count of one Event, and when too many wait the new ones are dropped and the loss is logged.
 type Recorder struct {
-	// Yield, if set before Run, is called before each write. It may wait while more urgent work goes on.
+	// Yield, if set before Run, is called before each write. It may wait while more urgent work goes
+	// on. It is passed over once half the queue is full, so that yielding loses no event.
 	Yield func(context.Context)
 
 	client Client[corev1.Event]
@@ -118,7 +119,7 @@ func (r *Recorder) enqueue(s *series, now time.Time) {
 	}
 }
 
-// Run writes events until ctx ends.
+// Run writes events, one at a time, until ctx ends. Several goroutines may run it, to write that many at once.
 func (r *Recorder) Run(ctx context.Context) {
 	tick := time.NewTicker(repeatInterval / 2)
 	defer tick.Stop()
@@ -129,10 +130,23 @@ func (r *Recorder) Run(ctx context.Context) {
 		case now := <-tick.C:
 			r.wakeResting(now)
 		case s := <-r.queue:
-			if r.Yield != nil {
+			if r.Yield != nil && len(r.queue) < maxWaitingEvents/2 {
 				r.Yield(ctx)
 			}
 			r.write(ctx, s)
+		}
+	}
+}
+
+// Flush writes the events that are queued, until none is left or ctx ends. It is for a daemon that
+// is stopping, and like Run it may be called by several goroutines.
+func (r *Recorder) Flush(ctx context.Context) {
+	for ctx.Err() == nil {
+		select {
+		case s := <-r.queue:
+			r.write(ctx, s)
+		default:
+			return
 		}
 	}
 }

@@ -131,3 +131,21 @@ users: [{name: u, user: {tokenFile: token}}]
 		t.Errorf("got %v, %v", config, err)
 	}
 }
+
+func TestAWriteThatMayHaveLandedIsNotRepeated(t *testing.T) {
+	answer := func(code int) http.HandlerFunc {
+		return func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Retry-After", "0")
+			w.WriteHeader(code)
+		}
+	}
+	for code, repeated := range map[int]bool{429: true, 500: false, 502: false, 503: true, 504: false} {
+		_, err := scripted(t, answer(code), answer(http.StatusForbidden)).Create(t.Context(), &corev1.Pod{})
+		if apierrors.IsForbidden(err) != repeated {
+			t.Errorf("after a %d the write gives %v", code, err)
+		}
+		if _, err := scripted(t, answer(code), answer(http.StatusForbidden)).Get(t.Context(), "web"); !apierrors.IsForbidden(err) {
+			t.Errorf("after a %d the read gives %v", code, err)
+		}
+	}
+}

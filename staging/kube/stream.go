@@ -139,6 +139,9 @@ func (c Client[T]) Watch(ctx context.Context, options metav1.ListOptions, handle
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
+			if c.conn.failover != nil && ctx.Err() == nil {
+				c.conn.doubt(ctx, c.conn.route.Load())
+			}
 			return fmt.Errorf("watching %s: %w", c.plural, err)
 		}
 		if kind == watch.Error {

@@ -3,7 +3,7 @@
 //
 // A leader stops working RenewDeadline after it sent its last successful renewal. The others wait
 // for the longer LeaseDuration after they saw it. Each measures on its own clock, so clocks need
-// not agree.
+// not agree. A write that a leader sent in time can still land after the next has started: see Term.
 package leader
 
 import (
@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -30,7 +31,7 @@ import (
 var ErrLost = errors.New("lost the leader lease")
 
 // ErrUnfinished is for work to return when writes of its own may still land. The lease is then left
-// to expire instead of being released, which gives them time before the next leader starts.
+// to expire instead of being released, which gives them time, and tells the next leader: see Term.
 var ErrUnfinished = errors.New("stopped before the outcome of every write was known")
 
 // Status is 1 for each lease that this process holds. Register it with the daemon's metrics.
@@ -82,7 +83,8 @@ func (o Options) Validate() error {
 
 // Run waits for the lease and then calls work, whose context ends with ctx or as soon as the lease
 // is lost. It returns after work has: ErrLost, or else work's result, having released the lease.
-// After ErrLost it may be called again. Give it a Conn without a rate limit.
+// After ErrLost it may be called again. Give it a Conn of its own, without a rate limit: it
+// closes the connections of that Conn when they go silent.
 func Run(ctx context.Context, conn *kube.Conn, o Options, work func(context.Context) error) error {
 	if err := o.Validate(); err != nil {
 		return err
@@ -95,7 +97,7 @@ func Run(ctx context.Context, conn *kube.Conn, o Options, work func(context.Cont
 		return err
 	}
 	c := &candidate{
-		Options: o, identity: host + "_" + string(uuid.NewUUID()),
+		Options: o, conn: conn, identity: host + "_" + string(uuid.NewUUID()),
 		leases: kube.For[coordinationv1.Lease](conn).In(o.Namespace),
 		log:    zap.L().With(zap.String("lease", o.Namespace+"/"+o.Name)),
 	}
@@ -107,13 +109,16 @@ func Run(ctx context.Context, conn *kube.Conn, o Options, work func(context.Cont
 	Status.WithLabelValues(o.Name).Set(1)
 	defer Status.WithLabelValues(o.Name).Set(0)
 
-	workCtx, stopWork := context.WithCancel(ctx)
+	held, lose := context.WithCancel(context.WithoutCancel(ctx))
+	defer lose()
+	workCtx, stopWork := context.WithCancel(context.WithValue(ctx, termKey{}, Term{held, c.usurped, &c.validUntil}))
 	defer stopWork()
 	// Renewals go on while work winds down after ctx has ended.
 	holdCtx, stopHolding := context.WithCancel(context.WithoutCancel(ctx))
 	lost := make(chan error, 1)
 	go func() {
 		lost <- c.hold(holdCtx)
+		lose()
 		stopWork()
 	}()
 	err = work(workCtx)
@@ -131,20 +136,32 @@ var errHeld = errors.New("another holds it")
 
 type candidate struct {
 	Options
+	conn     *kube.Conn
 	identity string
 	leases   kube.Client[coordinationv1.Lease]
 	log      *zap.Logger
 
-	seen    *coordinationv1.Lease
-	seenAt  time.Time // when seen's holder or renewal time last changed
-	renewed time.Time // when the last successful claim was sent
+	seen       *coordinationv1.Lease
+	seenAt     time.Time                 // when seen's holder or renewal time last changed
+	usurped    bool                      // the last other holder that was seen did not release the lease
+	validUntil atomic.Pointer[time.Time] // RenewDeadline after the last successful claim was sent
+}
+
+// attempt gives try a third of RenewDeadline, so that a server that has gone silent leaves time for
+// two more attempts, each on a new connection.
+func (c *candidate) attempt(ctx context.Context, try func(context.Context) error) (timedOut bool, err error) {
+	limited, cancel := context.WithTimeout(ctx, c.RenewDeadline/3)
+	defer cancel()
+	err = try(limited)
+	if timedOut = err != nil && errors.Is(limited.Err(), context.DeadlineExceeded); timedOut {
+		c.conn.Reconnect()
+	}
+	return timedOut, err
 }
 
 func (c *candidate) acquire(ctx context.Context) error {
 	for reported := ""; ; {
-		attempt, cancel := context.WithTimeout(ctx, c.RenewDeadline)
-		err := c.claim(attempt)
-		cancel()
+		_, err := c.attempt(ctx, c.claim)
 		if err == nil {
 			return nil
 		}
@@ -162,19 +179,19 @@ func (c *candidate) acquire(ctx context.Context) error {
 
 // hold renews the lease until ctx ends, and returns why if it loses it first.
 func (c *candidate) hold(ctx context.Context) error {
-	for {
-		deadline := c.renewed.Add(c.RenewDeadline)
+	for pause := c.RetryPeriod; ; {
+		deadline := *c.validUntil.Load()
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-time.After(min(c.RetryPeriod, time.Until(deadline))):
+		case <-time.After(min(pause, time.Until(deadline))):
 		}
-		attempt, cancel := context.WithDeadline(ctx, deadline)
-		err := c.write(attempt)
-		if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-			err = c.claim(attempt)
-		}
+		inTime, cancel := context.WithDeadline(ctx, deadline)
+		timedOut, err := c.attempt(inTime, c.renew)
 		cancel()
+		if pause = c.RetryPeriod; timedOut {
+			pause = 0
+		}
 		switch {
 		case err == nil, ctx.Err() != nil:
 		case errors.Is(err, errHeld), !time.Now().Before(deadline):
@@ -183,6 +200,14 @@ func (c *candidate) hold(ctx context.Context) error {
 			c.log.Warn("cannot renew the lease; retrying", zap.Error(err))
 		}
 	}
+}
+
+func (c *candidate) renew(ctx context.Context) error {
+	err := c.write(ctx)
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+		return c.claim(ctx)
+	}
+	return err
 }
 
 // claim reads the lease, and takes it if it is ours, free or expired.
@@ -201,7 +226,9 @@ func (c *candidate) claim(ctx context.Context) error {
 	if c.seen == nil || holder(c.seen) != holder(lease) || !c.seen.Spec.RenewTime.Equal(lease.Spec.RenewTime) {
 		c.seenAt = time.Now()
 	}
-	c.seen = lease
+	if c.seen = lease; holder(lease) != c.identity {
+		c.usurped = holder(lease) != ""
+	}
 	if err := c.heldByAnother(); err != nil {
 		return err
 	}
@@ -231,7 +258,8 @@ func (c *candidate) write(ctx context.Context) (err error) {
 		lease, err = c.leases.Update(ctx, lease)
 	}
 	if err == nil {
-		c.seen, c.renewed = lease, now.Time
+		c.seen = lease
+		c.validUntil.Store(new(now.Add(c.RenewDeadline)))
 	}
 	return err
 }

@@ -67,6 +67,7 @@ func (o *options) run(ctx context.Context, log *zap.Logger) error {
 	metrics := loop.NewMetrics(server.Registry)
 
 	group, ctx := errgroup.WithContext(ctx)
+	go cluster.Conn.TrackServers(ctx)
 	group.Go(func() error { return server.Run(ctx) })
 	group.Go(func() error {
 		return leader.Run(ctx, leaseConn, o.election, func(ctx context.Context) error {

@@ -155,6 +155,7 @@ func (a *agent) runCluster(g group, staticKnown <-chan struct{}) {
 	source.Informer.OnChange(a.pods.Reporter.Observe)
 	registered := a.node.Registered
 	g.loop(a.identity.Run)
+	g.loop(a.conn.TrackServers, a.identity.Ready)
 	g.loop(a.node.Run, a.identity.Ready)
 	g.loop(a.recorder.Run, registered)
 	g.loop(a.pods.Objects.Run, registered)

@@ -85,6 +85,7 @@ func (f *flags) run(ctx context.Context, log *zap.Logger) error {
 	mux.Handle("/metrics", serve.Metrics(registry))
 
 	group, ctx := errgroup.WithContext(ctx)
+	go conn.TrackServers(ctx)
 	group.Go(func() error { return health.Serve(ctx, log, f.address, mux, false) })
 	group.Go(func() error { return network.Run(ctx) })
 	return group.Wait()

@@ -75,6 +75,7 @@ func run(ctx context.Context, log *zap.Logger, flags *settings.Flags) error {
 	}
 
 	group, ctx := errgroup.WithContext(ctx)
+	go conn.TrackServers(ctx)
 	group.Go(func() error { return health.Serve(ctx, log, s.HealthAddress, public, s.HardFail) })
 	group.Go(func() error { return health.Serve(ctx, log, s.MetricsAddress, private, s.HardFail) })
 	group.Go(func() error { return proxy.Run(ctx) })

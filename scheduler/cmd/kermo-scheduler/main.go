@@ -71,6 +71,7 @@ func (o *options) run(ctx context.Context, log *zap.Logger) error {
 	}
 
 	group, ctx := errgroup.WithContext(ctx)
+	go conn.TrackServers(ctx)
 	group.Go(func() error { return server.Run(ctx) })
 	group.Go(func() error {
 		for {

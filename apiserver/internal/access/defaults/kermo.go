@@ -17,6 +17,17 @@ var kermoGrants = []grant{
 			{Verbs: []string{"get", "list", "watch"}, APIGroups: []string{""}, Resources: []string{"configmaps"}, ResourceNames: []string{revocation.ConfigMap}},
 		},
 	},
+	{
+		name: "kermo:apiserver-finder", namespace: metav1.NamespaceDefault,
+		to: rbacv1.Subject{Kind: rbacv1.GroupKind, APIGroup: rbacv1.GroupName, Name: user.NodesGroup},
+		also: []rbacv1.Subject{
+			{Kind: rbacv1.UserKind, APIGroup: rbacv1.GroupName, Name: user.KubeScheduler},
+			{Kind: rbacv1.GroupKind, APIGroup: rbacv1.GroupName, Name: "system:serviceaccounts:" + metav1.NamespaceSystem},
+		},
+		rules: []rbacv1.PolicyRule{
+			{Verbs: []string{"list", "watch"}, APIGroups: []string{"discovery.k8s.io"}, Resources: []string{"endpointslices"}, ResourceNames: []string{"kubernetes"}},
+		},
+	},
 	forController("certificate-controller", rbacv1.PolicyRule{
 		Verbs: []string{"approve"}, APIGroups: []string{"certificates.k8s.io"}, Resources: []string{"signers"}, ResourceNames: []string{"kubernetes.io/kubelet-serving"},
 	}),
@@ -29,6 +40,7 @@ var kermoGrants = []grant{
 type grant struct {
 	name, namespace string
 	to              rbacv1.Subject
+	also            []rbacv1.Subject
 	rules           []rbacv1.PolicyRule
 }
 
@@ -43,7 +55,7 @@ func (g grant) addTo(s *Set) {
 		Labels:      map[string]string{"kermo.dev/bootstrapping": "rbac-defaults"},
 		Annotations: map[string]string{rbacv1.AutoUpdateAnnotationKey: "true"},
 	}
-	ref, subjects := rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: g.name}, []rbacv1.Subject{g.to}
+	ref, subjects := rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: g.name}, append([]rbacv1.Subject{g.to}, g.also...)
 	if g.namespace != "" {
 		s.Roles = append(s.Roles, &rbacv1.Role{ObjectMeta: meta, Rules: g.rules})
 		s.RoleBindings = append(s.RoleBindings, &rbacv1.RoleBinding{ObjectMeta: meta, RoleRef: ref, Subjects: subjects})
