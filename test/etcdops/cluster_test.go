@@ -129,7 +129,11 @@ func says(t *testing.T, text string, want ...string) {
 // decode returns a command's JSON, which status prints also when it fails.
 func decode[T any](cmd *exec.Cmd) (result T, err error) {
 	var stderr strings.Builder
-	cmd.Args, cmd.Stderr = append(cmd.Args, "-o", "json"), &stderr
+	format := "--output=json"
+	if filepath.Base(cmd.Path) == "etcdutl" {
+		format = "--write-out=json"
+	}
+	cmd.Args, cmd.Stderr = append(cmd.Args, format), &stderr
 	out, err := cmd.Output()
 	if err = errors.Join(err, json.Unmarshal(out, &result)); err != nil {
 		err = fmt.Errorf("%w\n%s%s", err, out, &stderr)

@@ -24,15 +24,15 @@ import (
 )
 
 // rebuild destroys every member, and starts them all from a snapshot.
-func (c *cluster) rebuild(t *testing.T, file string) {
+func (c *cluster) rebuild(t *testing.T, file string, flags ...string) {
 	t.Helper()
 	for _, m := range c.members {
 		m.Kill()
 		harness.Must(t, os.RemoveAll(m.dir))
 	}
 	for _, m := range c.members {
-		c.succeeds(t, "snapshot", "restore", file, "--data-dir="+m.dir, "--name="+m.name,
-			"--initial-advertise-peer-urls="+m.peerURL, "--initial-cluster="+c.initialCluster())
+		c.succeeds(t, append([]string{"snapshot", "restore", file, "--data-dir=" + m.dir, "--name=" + m.name,
+			"--initial-advertise-peer-urls=" + m.peerURL, "--initial-cluster=" + c.initialCluster()}, flags...)...)
 		m.Launch(t)
 	}
 	c.awaitHealth(t)
@@ -75,6 +75,10 @@ func TestAfterARestoreWatchersFollowWithoutARestart(t *testing.T) {
 	sees("[default/kept]")
 	create("new")
 	sees("[default/kept default/new]")
+
+	// The same jump once more would end behind what the informer has seen.
+	c.rebuild(t, file, fmt.Sprint("--min-revision=", time.Now().UnixMicro()))
+	sees("[default/kept]")
 }
 
 func TestEtcdsOwnSnapshotIsRestoredAheadAndCompacted(t *testing.T) {
@@ -154,6 +158,17 @@ func TestFailuresDamageNothing(t *testing.T) {
 					t.Error("a data folder was made")
 				}
 			}
+		}
+	})
+	t.Run("a single member is restored ahead of every earlier restore", func(t *testing.T) {
+		var last int64
+		for range 2 {
+			restored, err := decode[struct{ Revision int64 }](c.command(t, "snapshot", "restore", file, "--data-dir="+t.TempDir()))
+			harness.Must(t, err)
+			if restored.Revision < last+1000 {
+				t.Errorf("the revision is %d, after %d", restored.Revision, last)
+			}
+			last = restored.Revision
 		}
 	})
 	t.Run("a data folder is never overwritten", func(t *testing.T) {

@@ -110,6 +110,10 @@ func (a *app) restore() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if to.MinRevision == 0 && !to.Alone() {
+				say("Warning: if the cluster was restored since this snapshot was taken, its clients have seen higher revisions. "+
+					"Then restore every member with --min-revision=%d.", snapshot.RevisionAt(time.Now()))
+			}
 			return a.showRestored(r, "Start its etcd on that folder once every old member is stopped.")
 		}}
 	restoreFlags(cmd, &to)
@@ -123,7 +127,8 @@ func (a *app) restore() *cobra.Command {
 
 func restoreFlags(cmd *cobra.Command, to *snapshot.Target) {
 	cmd.Flags().StringVar(&to.DataDir, "data-dir", "", "folder to make, which must be missing or empty (required)")
-	cmd.Flags().Uint64Var(&to.Bump, "bump-revision", snapshot.DefaultBump, "revisions to skip; the result must be higher than any that a client has seen")
+	cmd.Flags().Uint64Var(&to.Bump, "bump-revision", snapshot.DefaultBump, "revisions to skip, at the least")
+	cmd.Flags().Uint64Var(&to.MinRevision, "min-revision", 0, "the lowest revision to start at, the same for all members (default for a single member: the time in microseconds)")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if to.DataDir == "" {
 			return errors.New("--data-dir is required")

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	etcdutl "go.etcd.io/etcd/etcdutl/v3/snapshot"
 	"go.uber.org/zap"
@@ -28,8 +29,23 @@ type Target struct {
 	PeerURLs       []string
 	InitialCluster string // empty for a cluster of this member alone
 	Token          string
-	Bump           uint64
+	// The new revision is Bump more than the snapshot's, and at least MinRevision.
+	Bump, MinRevision uint64
 }
+
+// Alone reports whether the member is the only one of its cluster.
+func (t Target) Alone() bool {
+	for peer := range strings.SplitSeq(t.InitialCluster, ",") {
+		if name, _, _ := strings.Cut(peer, "="); peer != "" && name != t.Name {
+			return false
+		}
+	}
+	return true
+}
+
+// RevisionAt is a MinRevision that is ahead of every earlier restore too, which a jump from the snapshot's own
+// revision is not: no cluster makes a million revisions a second.
+func RevisionAt(now time.Time) uint64 { return uint64(now.UnixMicro()) }
 
 // Restored describes a new data folder.
 type Restored struct {
@@ -46,6 +62,12 @@ func Restore(path string, to Target) (r Restored, err error) {
 	if to.Bump == 0 || to.Bump > 1<<60 {
 		return r, errors.New("--bump-revision must be between 1 and 2^60: without a jump, clients keep what the snapshot does not hold")
 	}
+	if to.MinRevision > 1<<60 {
+		return r, errors.New("--min-revision must not be over 2^60")
+	}
+	if to.MinRevision == 0 && to.Alone() { // several members must agree, and their clocks would not
+		to.MinRevision = RevisionAt(time.Now())
+	}
 	if to.InitialCluster == "" {
 		to.InitialCluster = to.Name + "=" + strings.Join(to.PeerURLs, ","+to.Name+"=")
 	}
@@ -56,6 +78,7 @@ func Restore(path string, to Target) (r Restored, err error) {
 	if err != nil {
 		return r, err
 	}
+	to.Bump = max(uint64(info.Revision)+to.Bump, to.MinRevision) - uint64(info.Revision)
 	r = Restored{info, to.DataDir, to.Name, to.InitialCluster, info.Revision + int64(to.Bump)}
 	if _, missing := os.Stat(to.DataDir); missing != nil {
 		defer func() {
