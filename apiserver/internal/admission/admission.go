@@ -44,6 +44,8 @@ type Request struct {
 	Old runtime.Object
 	// Default fills in the defaults of an object like Object, for a mutator that may have removed some.
 	Default func(runtime.Object)
+	// Attempt lets a plugin undo what it did for a Create or Update that is then refused or loses a race.
+	Attempt interface{ OnAbort(func()) }
 }
 
 // Plugin is one admission plugin. Either function may be nil. An error that is an

@@ -38,6 +38,8 @@ type Info struct {
 
 	// User is nil until authentication has run.
 	User user.Info
+	// Following, if it is set, is called by a watch that has sent its initial events.
+	Following func()
 
 	notes
 }
@@ -129,7 +131,7 @@ func (i *Info) GroupVersionResource() schema.GroupVersionResource {
 }
 
 // LongRunning reports whether the request stays open for as long as its client likes.
-// Such a request has no deadline and holds no seat in flow control.
+// Such a request has no deadline, and gives its seats in flow control back early.
 func (i *Info) LongRunning() bool {
 	if !i.IsResource {
 		return strings.HasPrefix(i.Path, "/debug/pprof/")

@@ -29,6 +29,7 @@ type Outcome int
 const (
 	Aborted   Outcome = iota // nothing was stored: refused, a lost race, no change, a dry run
 	Committed                // it was stored
+	Removed                  // it took the last finalizer off a deleted object, which is gone
 	Unknown                  // etcd did not answer, and may have stored it
 )
 
@@ -37,6 +38,15 @@ func (c *Call) Warn(text string) { request.Warn(c.Context, text) }
 
 // OnDone runs f when this attempt at the write has ended. Context may have expired by then.
 func (c *Call) OnDone(f func(Outcome)) { c.done = append(c.done, f) }
+
+// OnAbort runs f if this attempt at the write ends with nothing stored.
+func (c *Call) OnAbort(f func()) {
+	c.OnDone(func(outcome Outcome) {
+		if outcome == Aborted {
+			f()
+		}
+	})
+}
 
 func (c *Call) finish(outcome Outcome) {
 	for _, f := range c.done {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"reflect"
 	"slices"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -147,8 +148,23 @@ func (c Client[P]) Observe(observer func(namespace, name string, obj P)) {
 	})
 }
 
-// Loaded waits until the cache and its observers hold some state of the resource.
+// Loaded waits until the cache and its observers hold some state of the resource. It fails while that is Unreadable.
 func (c Client[P]) Loaded(ctx context.Context) error { return c.kind.collection.Loaded(ctx) }
+
+// Unreadable returns an error while the cache is stuck on an object that it cannot read. Observers then
+// hear of no change, and what they hold must decide nothing.
+func (c Client[P]) Unreadable() error { return c.kind.collection.Unreadable() }
+
+// Await waits, however long it takes, until Loaded succeeds. It reports false if ctx ends first.
+func (c Client[P]) Await(ctx context.Context) bool {
+	for ctx.Err() == nil && c.Loaded(ctx) != nil {
+		select {
+		case <-ctx.Done():
+		case <-time.After(time.Second):
+		}
+	}
+	return ctx.Err() == nil
+}
 
 // CatchUp waits until they have seen every write that was acknowledged before the call.
 func (c Client[P]) CatchUp(ctx context.Context) error { return c.kind.collection.CatchUp(ctx) }

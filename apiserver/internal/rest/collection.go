@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"kermo.dev/apiserver/internal/store"
 	"kermo.dev/apiserver/internal/watchcache"
@@ -62,7 +64,7 @@ func (c *collection) read(ctx context.Context, key string, record store.Record) 
 		err = fmt.Errorf("it is encrypted, and --encryption-provider-config has no key for it")
 	case c.kind.Format != nil:
 		obj, err = c.kind.Format.Decode(plain)
-	case form.protobuf && wire.IsEnvelope(plain):
+	case form.protobuf:
 		obj, err = c.unwrap(ctx, plain)
 	default:
 		obj, _, err = form.fromJSON(plain)
@@ -86,19 +88,38 @@ func (c *collection) read(ctx context.Context, key string, record store.Record) 
 	return entry, obj, nil
 }
 
-// unwrap decodes an envelope from etcd, which an older Kubernetes may have written in an older
+// fromStorage decodes a built-in object, which is JSON where --storage-media-type has said so.
+func (f *form) fromStorage(data []byte) (Object, error) {
+	if wire.IsEnvelope(data) {
+		return f.fromEnvelope(data)
+	}
+	obj, _, err := f.fromJSON(data)
+	return obj, err
+}
+
+func storedVersion(data []byte) (string, error) {
+	if wire.IsEnvelope(data) {
+		meta, _, err := wire.Unwrap(data)
+		return meta.APIVersion, err
+	}
+	var meta metav1.TypeMeta
+	err := json.Unmarshal(data, &meta)
+	return meta.APIVersion, err
+}
+
+// unwrap decodes a built-in object from etcd, which an older Kubernetes may have written in an older
 // version. Mostly that has the same protobuf. Where it has not, decoding could succeed and be wrong.
 func (c *collection) unwrap(ctx context.Context, data []byte) (Object, error) {
-	meta, _, err := wire.Unwrap(data)
+	apiVersion, err := storedVersion(data)
 	if err != nil {
 		return nil, err
 	}
-	if !slices.Contains(c.kind.Incompatible, meta.APIVersion) {
-		return c.kind.form.fromEnvelope(data)
+	if !slices.Contains(c.kind.Incompatible, apiVersion) {
+		return c.kind.form.fromStorage(data)
 	}
 	for _, version := range c.kind.versions() {
-		if version.GroupVersion.String() == meta.APIVersion {
-			obj, err := version.form.fromEnvelope(data)
+		if version.GroupVersion.String() == apiVersion {
+			obj, err := version.form.fromStorage(data)
 			if err != nil {
 				return nil, err
 			}
@@ -106,7 +127,7 @@ func (c *collection) unwrap(ctx context.Context, data []byte) (Object, error) {
 			return version.toStored(ctx, obj)
 		}
 	}
-	return nil, fmt.Errorf("it is stored as %s, which Kermo cannot read: write it once more through upstream's apiserver", meta.APIVersion)
+	return nil, fmt.Errorf("it is stored as %s, which Kermo cannot read: write it once more through upstream's apiserver", apiVersion)
 }
 
 // sealedAsToday reports whether etcd's copy is under the key that a write would use now. The cached

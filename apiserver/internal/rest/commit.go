@@ -92,6 +92,8 @@ func revisionOf(entry *watchcache.Entry) int64 {
 func (w *write) commit(key string, current *watchcache.Entry, s step) (done result, err error) {
 	defer func() {
 		switch {
+		case done.committed && done.removed:
+			w.finish(Removed)
 		case done.committed:
 			w.finish(Committed)
 		case w.etcdFailed && store.OutcomeUnknown(err):
@@ -104,7 +106,7 @@ func (w *write) commit(key string, current *watchcache.Entry, s step) (done resu
 		return result{entry: current}, nil
 	}
 	objects := w.kind.collection
-	stored, draft, err := w.draft(key, s.obj)
+	stored, draft, err := w.draft(key, s.obj, current)
 	if err != nil {
 		return result{}, err
 	}
@@ -139,12 +141,19 @@ func (w *write) commit(key string, current *watchcache.Entry, s step) (done resu
 	return done, err
 }
 
-// draft returns obj as it is stored, and its entry without a revision.
-func (w *write) draft(key string, obj Object) (Object, *watchcache.Entry, error) {
+// draft returns obj as it is stored in place of current, and its entry without a revision.
+func (w *write) draft(key string, obj Object, current *watchcache.Entry) (Object, *watchcache.Entry, error) {
 	objects := w.kind.collection
 	stored, err := w.kind.toStored(w.Context, obj)
 	if err != nil {
 		return nil, nil, err
+	}
+	if c := w.kind.StoredAs; c != nil && c.Restore != nil && current != nil {
+		before, err := objects.Decode(current)
+		if err != nil {
+			return nil, nil, err
+		}
+		c.Restore(stored, before)
 	}
 	// Admission and Prepare may have added parts that lack defaults, which a read would fill in.
 	objects.kind.form.setDefaults(stored)
@@ -171,7 +180,7 @@ func (w *write) unchanged(current, draft *watchcache.Entry, s step) (bool, error
 	}
 	retimed := s.obj.DeepCopyObject().(Object)
 	retimed.SetManagedFields(s.old.GetManagedFields())
-	if _, draft, err = w.draft(draft.Key, retimed); err != nil {
+	if _, draft, err = w.draft(draft.Key, retimed, current); err != nil {
 		return false, err
 	}
 	stamped, err = w.kind.collection.Restamp(draft, current.Revision)

@@ -77,6 +77,9 @@ func (m *Mirror[T]) List(namespace string) []*T {
 	return m.sorted[namespace]
 }
 
+// Source returns the client of the mirrored resource.
+func (m *Mirror[T]) Source() Client[*T] { return m.client }
+
 // Loaded waits until the mirror holds some state of the resource.
 func (m *Mirror[T]) Loaded(ctx context.Context) error { return m.client.Loaded(ctx) }
 

@@ -115,6 +115,8 @@ func (k *Kind) storedField(name string) (string, bool) {
 	case k.StoredAs != nil:
 		stored, known := k.StoredAs.Fields[name]
 		return stored, known
+	case k.FieldAliases[name] != "":
+		return k.FieldAliases[name], true
 	}
 	return name, k.Fields[name] != nil
 }

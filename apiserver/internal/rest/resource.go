@@ -134,6 +134,8 @@ type Policy struct {
 	TTL time.Duration
 	// IndexField is the one of Fields that many clients each watch one value of: spec.nodeName.
 	IndexField string
+	// FieldAliases maps further names in field selectors to those of Fields.
+	FieldAliases map[string]string
 	// Types is the schema for managed fields; nil for a built-in kind.
 	Types managedfields.TypeConverter
 	// Schema describes the kind for OpenAPI, and defines what it refers to; nil for a built-in kind.
@@ -178,12 +180,14 @@ type Scale[P any] struct {
 }
 
 // Conversion ties a version to the resource that stores its objects. Writes are checked in the
-// version of the request and converted last, so a round trip must lose nothing. Neither function
-// may change its argument.
+// version of the request and converted last, so a round trip must lose nothing that Restore does not
+// put back. Neither To nor From may change its argument.
 type Conversion[P any] struct {
 	Resource schema.GroupVersionResource
 	To       func(ctx context.Context, obj P) (Object, error)
 	From     func(ctx context.Context, stored Object) (P, error)
+	// Restore, if set, gives the result of To what the object that it replaces has and this version cannot say.
+	Restore func(converted, before Object)
 	// Fields maps the names in this version's field selectors to those of the stored resource.
 	Fields map[string]string
 }

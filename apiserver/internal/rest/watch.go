@@ -60,11 +60,7 @@ func (x *exchange) watch() error {
 // initialState returns the objects that a watch begins with, and the revision that it goes on from.
 func (x *exchange) initialState(ctx context.Context, o listOptions) ([]watchcache.Event, int64, error) {
 	objects := x.kind.collection
-	withState := o.revision == 0
-	if o.SendInitialEvents != nil {
-		withState = *o.SendInitialEvents
-	}
-	if !withState {
+	if !o.beginsWithState() {
 		if o.revision != 0 {
 			return nil, o.revision, nil
 		}
@@ -118,6 +114,9 @@ func (out *events) sendInitial(initial []watchcache.Event, revision int64, o lis
 
 // follow sends changes until it has an error to return.
 func (out *events) follow(ctx context.Context, stream watchcache.Stream, bookmarks bool) error {
+	if out.info.Following != nil {
+		out.info.Following()
+	}
 	var tick <-chan time.Time
 	var timer *time.Timer
 	if bookmarks {

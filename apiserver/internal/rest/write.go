@@ -279,7 +279,7 @@ func (w *write) conflict(format string, args ...any) error {
 func (w *write) admissionRequest(obj, old runtime.Object) *admission.Request {
 	r := &admission.Request{
 		Kind: w.endpoint.Kind, Resource: w.kind.GVR(), Subresource: w.Subresource, Namespace: w.Namespace, Name: w.Name,
-		User: w.User, DryRun: w.DryRun, Object: obj, Old: old,
+		User: w.User, DryRun: w.DryRun, Object: obj, Old: old, Attempt: &w.Call,
 	}
 	if w.endpoint.form != nil {
 		r.Default = w.endpoint.form.setDefaults

@@ -56,6 +56,8 @@ type Cache struct {
 	paged    []snapshot
 	// outage is why the cache does not follow etcd at present, or nil.
 	outage error
+	// unreadable is set from the moment that the feed meets an object that it cannot read, until a load succeeds.
+	unreadable atomic.Pointer[error]
 
 	// settled is the revision that the observers have heard of too.
 	settled  waitable
@@ -90,9 +92,21 @@ func (c *Cache) Tried(ctx context.Context) error {
 	}
 }
 
-// Loaded returns nil if the cache holds some state of the resource, however old.
+// Unreadable returns the error of the object that the cache is stuck on, or nil. Unlike an outage of etcd,
+// that stops no writes: what the cache and its observers hold falls behind without bound, and must decide nothing.
+func (c *Cache) Unreadable() error {
+	if err := c.unreadable.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// Loaded returns nil if the cache holds some state of the resource, however old, and is not Unreadable.
 func (c *Cache) Loaded(ctx context.Context) error {
 	if err := c.Tried(ctx); err != nil {
+		return err
+	}
+	if err := c.Unreadable(); err != nil {
 		return err
 	}
 	c.mu.RLock()
@@ -104,11 +118,11 @@ func (c *Cache) Loaded(ctx context.Context) error {
 }
 
 // Peek returns what the cache holds for a key, which may lag behind etcd. It reports false if it
-// holds nothing at all.
+// holds nothing at all, or is Unreadable.
 func (c *Cache) Peek(key string) (*Entry, bool) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	if c.objects == nil {
+	if c.objects == nil || c.Unreadable() != nil {
 		return nil, false
 	}
 	entry, _ := c.objects.Get(&Entry{Key: key})

@@ -75,6 +75,12 @@ func (c *Cache) suspend(cause error) {
 	c.tryOnce.Do(func() { close(c.tried) })
 }
 
+// stuck makes the cache Unreadable, and returns the cause.
+func (c *Cache) stuck(cause error) error {
+	c.unreadable.Store(&cause)
+	return cause
+}
+
 // resume ends an outage that has cost no history.
 func (c *Cache) resume(ctx context.Context) error {
 	present, err := c.Store.Revision(ctx)
@@ -101,7 +107,7 @@ func (c *Cache) load(ctx context.Context) error {
 		}
 		entries, err := c.readAll(ctx, page.Records)
 		if err != nil {
-			return err
+			return c.stuck(err)
 		}
 		for _, entry := range entries {
 			objects.ReplaceOrInsert(entry)
@@ -122,6 +128,7 @@ func (c *Cache) load(ctx context.Context) error {
 	c.history.reset(revision, c.Budget)
 	c.mu.Unlock()
 	c.tellDifference(before, objects)
+	c.unreadable.Store(nil)
 	c.settled.set(revision)
 	c.tryOnce.Do(func() { close(c.tried) })
 	return nil
@@ -210,7 +217,7 @@ func (c *Cache) apply(ctx context.Context, changes []store.Change, revision int6
 		var err error
 		if entries[i], objects[i], err = c.read(ctx, change.Record); err != nil {
 			// The record may be replaced or deleted by now, so resuming could fail on it forever.
-			return errors.Join(err, store.ErrCompacted)
+			return errors.Join(c.stuck(err), store.ErrCompacted)
 		}
 	}
 

@@ -1,17 +1,20 @@
 package watchcache
 
-// index finds the keys of objects by label, and by the value of one field.
+// index finds the keys of objects by label, and by the value of one field. It also keeps their weight.
 type index struct {
-	field string
-	keys  map[term]map[string]struct{}
+	field   string
+	keys    map[term]map[string]struct{}
+	weights weights
 }
 
 func newIndex(field string) index {
-	return index{field: field, keys: map[term]map[string]struct{}{}}
+	return index{field: field, keys: map[term]map[string]struct{}{}, weights: weights{byNamespace: map[string]*weight{}}}
 }
 
 // replace moves a key from the terms of old to those of entry. Either may be nil.
 func (x *index) replace(old, entry *Entry) {
+	x.weights.add(entry, 1)
+	x.weights.add(old, -1)
 	if old != nil && entry != nil && old.Labels == entry.Labels && old.Fields.Get(x.field) == entry.Fields.Get(x.field) {
 		return
 	}

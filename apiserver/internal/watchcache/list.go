@@ -85,7 +85,7 @@ func (c *Cache) freshEnough(ctx context.Context, q Query) bool {
 	loaded, following := c.objects != nil, c.outage == nil
 	c.mu.RUnlock()
 	switch {
-	case !loaded:
+	case !loaded || c.Unreadable() != nil:
 		return false
 	case q.Freshness == Latest:
 		return following && c.CatchUp(ctx) == nil

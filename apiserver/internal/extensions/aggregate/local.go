@@ -44,7 +44,7 @@ func isBuiltin(gv schema.GroupVersion) bool {
 func (a *Aggregator) Run(ctx context.Context) {
 	var watchers sync.WaitGroup
 	defer watchers.Wait()
-	for a.Loaded(ctx) == nil {
+	for a.services.Await(ctx) {
 		for _, b := range a.sortedBackends() {
 			if !b.watched {
 				b.watched = true

@@ -46,7 +46,7 @@ func (ds *Definitions) Run(ctx context.Context) {
 // loop runs pass after each change, and ever less often while it is not done.
 func (ds *Definitions) loop(ctx context.Context, changed <-chan struct{}, pass func(context.Context) (done bool, err error)) {
 	pause := createGrace
-	for ds.Loaded(ctx) == nil {
+	for ds.client.Await(ctx) {
 		passCtx, cancel := context.WithTimeout(ctx, passTimeout)
 		done, err := pass(passCtx)
 		cancel()
