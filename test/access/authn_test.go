@@ -134,12 +134,23 @@ func TestTokenFileAndTokenWebhook(t *testing.T) {
 
 	server.Close()
 	whoIs(t, withToken(c.APIServer, "sso-1")).must(t) // remembered
-	whoIs(t, withToken(c.APIServer, "sso-2")).fails(t, 401)
+	// A 401 would make its holder throw a good token away.
+	want := map[harness.Impl]int{harness.Kermo: http.StatusServiceUnavailable, harness.Upstream: http.StatusUnauthorized}[c.Impl]
+	equal(t, "status while the webhook is down", send(t, withToken(c.APIServer, "sso-2"), "GET", "/version", "").code, want)
 	for _, secret := range []string{"static-secret", "wrong-secret", "sso-2"} {
 		if strings.Contains(c.Log(), secret) {
 			t.Errorf("the log holds the token %q", secret)
 		}
 	}
+}
+
+func TestATokenThatTheWebhookAnswersWith403IsRefused(t *testing.T) {
+	t.Parallel()
+	c := withEtcd(t)
+	server := serveTLS(t, c, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) }))
+	hook := harness.Kubeconfig(t, &rest.Config{Host: server.URL, TLSClientConfig: rest.TLSClientConfig{CAData: c.CA.Cert}})
+	c.StartAPIServer(t, harness.Default, "--authentication-token-webhook-config-file="+hook)
+	equal(t, "status", send(t, withToken(c.APIServer, "expired"), "GET", "/version", "").code, http.StatusUnauthorized)
 }
 
 func TestTheClientCAReloadsAndABadFileIsIgnored(t *testing.T) {

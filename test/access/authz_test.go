@@ -128,6 +128,19 @@ func TestABACAndAWebhookByFlags(t *testing.T) {
 	}
 }
 
+func TestNoLaterModeOverrulesAWebhookThatIsDown(t *testing.T) {
+	t.Parallel()
+	c := withEtcd(t)
+	server, hook := serveWebhook(t, c, func(*authorizationv1.SubjectAccessReview) {})
+	c.StartAPIServer(t, harness.Kermo, "--authorization-mode=Webhook,RBAC", "--authorization-webhook-config-file="+hook)
+	bind(t, c.Client(t), "", "carl", "cluster-admin")
+	carl := clientFor(t, c, "carl").CoreV1()
+	harness.Eventually(t, "RBAC decides where the webhook has no opinion", func() error { return do(carl.Pods("").List(ctx, list)).err })
+	server.Close()
+	do(carl.Secrets("").List(ctx, list)).fails(t, 403, "could not answer")
+	do(c.Client(t).CoreV1().Secrets("").List(ctx, list)).must(t)
+}
+
 func TestAWebhookByConfigurationFileCanOverruleRBAC(t *testing.T) {
 	t.Parallel()
 	c := withEtcd(t)

@@ -98,6 +98,43 @@ func TestAFloodOfLargeListsStarvesNobodyElse(t *testing.T) {
 	}
 }
 
+func TestListsAndTheStartOfWatchesAreChargedByTheirBytes(t *testing.T) {
+	t.Parallel()
+	c := start(t, harness.Kermo, "--max-requests-inflight=20000") // so that the level's limit on one request is out of the way
+	admin := c.Client(t)
+	for i := range 12 {
+		large := &corev1.ConfigMap{ObjectMeta: named(fmt.Sprint("c", i)), Data: map[string]string{"k": strings.Repeat("x", 500_000)}}
+		large.Labels = map[string]string{"half": fmt.Sprint(i % 2)}
+		do(admin.CoreV1().ConfigMaps("default").Create(ctx, large, create)).must(t)
+	}
+	do(admin.CoreV1().ConfigMaps("default").List(ctx, list)).must(t) // brings the cache up to date
+	bind(t, admin, "", "reader", "system:aggregate-to-view")
+	harness.Eventually(t, "the role works", func() error { return do(clientFor(t, c, "reader").CoreV1().Pods("").List(ctx, list)).err })
+	seatsAre := func(what string, want float64) {
+		t.Helper()
+		harness.Eventually(t, what, func() error {
+			seats := metric(t, c, `apiserver_flowcontrol_current_executing_seats{flow_schema="global-default"`)
+			return holds(seats == want, "%v seats are in use, not %v", seats, want)
+		})
+	}
+
+	// With a small window, an answer that is not read stays under way.
+	client := &http.Client{Transport: &http.Transport{
+		TLSClientConfig: do(rest.TLSConfigFor(c.ConfigFor(t, "reader"))).must(t), DisableCompression: true,
+		ForceAttemptHTTP2: true, HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 64 << 10},
+	}}
+	for query, want := range map[string]float64{"": 61, "limit=2": 11, "labelSelector=half%3D0": 31, "watch=true": 61} {
+		response := do(client.Get(c.URL + "/api/v1/namespaces/default/configmaps?" + query)).must(t)
+		seatsAre("the request with ?"+query+" holds its seats", want)
+		go io.Copy(io.Discard, response.Body) //nolint:errcheck // the watch ends with an error
+		seatsAre("they come back once it is read", 0)
+		response.Body.Close()
+	}
+	held := metric(t, c, `apiserver_flowcontrol_request_execution_seconds_count{flow_schema="global-default"`)
+	brief := metric(t, c, `apiserver_flowcontrol_request_execution_seconds_bucket{flow_schema="global-default",[^}]*le="10"`)
+	equal(t, "requests that kept their seats for as long as a stalled watch", held-brief, 0)
+}
+
 func TestAFlowSchemaCanShutAUserOut(t *testing.T) {
 	c := shared(t)
 	flow := c.Client(t).FlowcontrolV1()

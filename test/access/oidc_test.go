@@ -23,8 +23,9 @@ type claims = map[string]any
 
 // An issuer is an OpenID provider on loopback.
 type issuer struct {
-	url string
-	key atomic.Pointer[jose.JSONWebKey]
+	url  string
+	stop func()
+	key  atomic.Pointer[jose.JSONWebKey]
 }
 
 func newSigningKey(t *testing.T, id string) *jose.JSONWebKey {
@@ -41,7 +42,8 @@ func startIssuer(t *testing.T, c *harness.Cluster) *issuer {
 	mux.HandleFunc("/keys", func(w http.ResponseWriter, _ *http.Request) {
 		writeJSON(w, jose.JSONWebKeySet{Keys: []jose.JSONWebKey{i.key.Load().Public()}})
 	})
-	i.url = serveTLS(t, c, mux).URL
+	server := serveTLS(t, c, mux)
+	i.url, i.stop = server.URL, server.Close
 	return i
 }
 
@@ -108,4 +110,14 @@ jwt:
 
 	harness.WriteFile(t, file, strings.Replace(config, "== 'acme'", "== 'merged'", 1))
 	harness.Eventually(t, "the changed rule applies", func() error { return login(claims{"tenant": "merged"}).err })
+	if c.Impl == harness.Upstream {
+		return // it needs the issuer for a reload
+	}
+
+	idp.stop()
+	harness.WriteFile(t, file, config)
+	harness.Eventually(t, "the known key serves after a reload without the issuer", func() error { return login(claims{"sub": "u2"}).err })
+	unknown := idp.token(t, newSigningKey(t, "second"), nil)
+	equal(t, "status for a key that cannot be looked up", send(t, withToken(c.APIServer, unknown), "GET", "/version", "").code, http.StatusServiceUnavailable)
+	login(claims{"sub": "u3"}).must(t)
 }

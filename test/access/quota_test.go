@@ -3,11 +3,17 @@ package access
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
+	admissionv1 "k8s.io/api/admission/v1"
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
@@ -107,4 +113,63 @@ func TestAQuotaCountsObjectsPortsAndStorage(t *testing.T) {
 
 	do(core.Services(ns).Create(ctx, parse[corev1.Service](t, `{metadata: {name: s}, spec: {ports: [{name: a, port: 1}, {name: b, port: 2}]}}`), create)).must(t)
 	do(core.Services(ns).Patch(ctx, "s", types.MergePatchType, []byte(`{"spec":{"type":"NodePort"}}`), patch)).fails(t, 403, "services.nodeports=2")
+}
+
+func TestAQuotaCountsTheMostDevicesThatAClaimCouldGet(t *testing.T) {
+	admin := shared(t).Client(t)
+	ns := newNamespace(t, admin, "devices")
+	newQuota(t, admin, ns, `{hard: {gpu.deviceclass.resource.k8s.io/devices: "4"}}`)
+	claim := func(requests string, options metav1.CreateOptions) outcome[*resourcev1.ResourceClaim] {
+		text := `{metadata: {generateName: c-}, spec: {devices: {requests: [%s]}}}`
+		return do(admin.ResourceV1().ResourceClaims(ns).Create(ctx, parse[resourcev1.ResourceClaim](t, text, requests), options))
+	}
+	harness.Eventually(t, "the quota applies", func() error {
+		return claim(`{name: a, exactly: {deviceClassName: gpu, allocationMode: All}}`, dryRun).is(403, "requested: gpu.deviceclass.resource.k8s.io/devices=32")
+	})
+	claim(`{name: a, exactly: {deviceClassName: gpu}}, `+
+		`{name: b, firstAvailable: [{name: x, deviceClassName: gpu, count: 2}, {name: z, deviceClassName: gpu, count: 3}]}`, create).must(t)
+	claim(`{name: a, exactly: {deviceClassName: gpu}}`, create).fails(t, 403, "used: gpu.deviceclass.resource.k8s.io/devices=4")
+	claim(`{name: a, exactly: {deviceClassName: other}}`, create).must(t)
+}
+
+func TestAnAttemptThatStoresNothingIsNotCharged(t *testing.T) {
+	t.Parallel()
+	c := start(t, harness.Kermo)
+	admin := c.Client(t)
+	ns := newNamespace(t, admin, "retry")
+	newQuota(t, admin, ns, `{hard: {services.nodeports: "1", count/localsubjectaccessreviews.authorization.k8s.io: "1"}}`)
+	services := admin.CoreV1().Services(ns)
+	do(services.Create(ctx, parse[corev1.Service](t, `{metadata: {name: s}, spec: {ports: [{port: 1}]}}`), create)).must(t)
+
+	// Webhooks run just before the quota. This one changes the Service under the first attempts at a patch.
+	var attempts atomic.Int32
+	server, _ := serveWebhook(t, c, func(review *admissionv1.AdmissionReview) {
+		review.Response = &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: true, Warnings: []string{"seen"}}
+		if !*review.Request.DryRun && strings.Contains(string(review.Request.Object.Raw), `"NodePort"`) && attempts.Add(1) < 3 {
+			label := fmt.Appendf(nil, `{"metadata":{"labels":{"rival":"%d"}}}`, attempts.Load())
+			review.Response.Allowed = do(services.Patch(ctx, "s", types.MergePatchType, label, patch)).err == nil
+		}
+	})
+	hooks := parse[admissionregistrationv1.ValidatingWebhookConfiguration](t, `
+metadata: {name: rival}
+webhooks:
+- name: rival.example.com
+  clientConfig: {url: %q}
+  rules: [{operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [services]}]
+  sideEffects: NoneOnDryRun
+  admissionReviewVersions: [v1]`, server.URL)
+	hooks.Webhooks[0].ClientConfig.CABundle = c.CA.Cert
+	do(admin.AdmissionregistrationV1().ValidatingWebhookConfigurations().Create(ctx, hooks, create)).must(t)
+	harness.Eventually(t, "the webhook is asked", func() error {
+		rehearsal := send(t, c.Config(), "PATCH", "/api/v1/namespaces/retry/services/s?dryRun=All", "{}", "Content-Type", string(types.MergePatchType))
+		return holds(rehearsal.header.Get("Warning") != "", "no warning")
+	})
+
+	do(services.Patch(ctx, "s", types.MergePatchType, []byte(`{"spec":{"type":"NodePort"}}`), patch)).must(t)
+	used := do(admin.CoreV1().ResourceQuotas(ns).Get(ctx, "quota", get)).must(t).Status.Used[corev1.ResourceServicesNodePorts]
+	equal(t, "attempts", attempts.Load(), 3)
+	equal(t, "used", used.String(), "1")
+
+	review := `{"spec": {"user": "ann", "resourceAttributes": {"namespace": "retry"}}}`
+	equal(t, "status of a review, which is never stored", send(t, c.Config(), "POST", "/apis/authorization.k8s.io/v1/namespaces/retry/localsubjectaccessreviews", review).code, 201)
 }

@@ -17,6 +17,9 @@ func revoke(t *testing.T, kubeconfig, file string) (string, error) {
 	return string(output), err
 }
 
+// revocationBound is what the manual promises.
+const revocationBound = 2 * time.Second
+
 func TestARevokedCertificateIsRefusedEverywhere(t *testing.T) {
 	t.Parallel()
 	c := start(t, harness.Kermo)
@@ -26,6 +29,8 @@ func TestARevokedCertificateIsRefusedEverywhere(t *testing.T) {
 	for _, s := range servers {
 		watches = append(watches, do(harness.Clientset(t, s.ConfigWith(stolen)).CoreV1().Nodes().Watch(ctx, list)).must(t))
 	}
+	// The slowest way for the news to travel: the caches of ConfigMaps are stuck, and tell of nothing.
+	mend := plantUnreadable(t, c, "configmaps/other/sealed")
 	spared := do(harness.Clientset(t, c.ConfigWith(sibling)).CoreV1().Namespaces().Watch(ctx, list)).must(t)
 	defer spared.Stop()
 
@@ -33,17 +38,22 @@ func TestARevokedCertificateIsRefusedEverywhere(t *testing.T) {
 	if !strings.Contains(output, "upstream") || !strings.Contains(output, "snapshot") {
 		t.Errorf("the warnings are missing from:\n%s", output)
 	}
+	// Nothing that happens after the bound may reach the holder. A test that is slow itself only asks later.
+	time.Sleep(revocationBound)
+	do(c.Client(t).CoreV1().Nodes().Create(ctx, &corev1.Node{ObjectMeta: named("late")}, create)).must(t)
 	for i, s := range servers {
-		for open := true; open; {
-			select {
-			case _, open = <-watches[i].ResultChan():
-			case <-time.After(harness.Patience):
-				t.Fatal("the watch goes on")
-			}
-		}
 		whoIs(t, s.ConfigWith(stolen)).fails(t, 401) // on the watch's own connection
 		whoIs(t, s.ConfigWith(sibling)).must(t)
+		select {
+		case event, open := <-watches[i].ResultChan():
+			if open {
+				t.Errorf("the watch goes on with %v", event)
+			}
+		case <-time.After(harness.Patience):
+			t.Fatal("the watch stays open")
+		}
 	}
+	mend()
 	newNamespace(t, c.Client(t), "later")
 	for name := ""; name != "later"; {
 		namespace, ok := (<-spared.ResultChan()).Object.(*corev1.Namespace)

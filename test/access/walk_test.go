@@ -101,6 +101,7 @@ func callers(t *testing.T, c *harness.Cluster) []*http.Client {
 }
 
 // verdicts asks each client's way in: "+" if it got past authorization, "-" for 403 and "?" for 401.
+// A fault of the server or a 429 says nothing of authorization, and is a "!", which no test expects.
 func verdicts(clients []*http.Client, url, route string) (string, error) {
 	method, target, _ := strings.Cut(route, " ")
 	var marks string
@@ -120,7 +121,9 @@ func verdicts(clients []*http.Client, url, route string) (string, error) {
 		}
 		response.Body.Close()
 		mark, refused := map[int]string{http.StatusUnauthorized: "?", http.StatusForbidden: "-"}[response.StatusCode]
-		if !refused {
+		if code := response.StatusCode; code >= http.StatusInternalServerError || code == http.StatusTooManyRequests {
+			mark = "!"
+		} else if !refused {
 			mark = "+"
 		}
 		marks += mark

@@ -78,6 +78,8 @@ type Guard struct {
 	// Until then a refusal would be a guess.
 	settled    chan struct{}
 	reconciled atomic.Bool
+	// sessions counts the requests under way that may take their connection over.
+	sessions atomic.Int64
 	// refusals bounds how much a stranger can make us log.
 	refusals *rate.Limiter
 }

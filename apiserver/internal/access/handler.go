@@ -1,10 +1,8 @@
 package access
 
 import (
-	"bufio"
 	"context"
 	"errors"
-	"net"
 	"net/http"
 	"time"
 
@@ -32,6 +30,10 @@ var (
 func (g *Guard) Wrap(next http.Handler) http.Handler {
 	next = g.accounts.ServeIssuer(g.options.Address, next)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if upgrades(r) {
+			g.sessions.Add(1)
+			defer g.sessions.Add(-1)
+		}
 		identity, err := g.authenticator.Authenticate(r)
 		request.From(r.Context()).User = identity.User
 		serve := func(w http.ResponseWriter, r *http.Request) {
@@ -77,15 +79,11 @@ func (g *Guard) serve(w http.ResponseWriter, r *http.Request, identity authn.Ide
 	if err := g.Authorize(ctx, info); err != nil {
 		return err
 	}
-	if info.LongRunning() && identity.Revocable() {
-		ctx, end := context.WithCancel(ctx)
-		defer end()
-		defer g.authenticator.OnRevocation(identity, end)()
-		if r = r.WithContext(ctx); r.Header.Get("Upgrade") != "" {
-			w = closingHijacker{w, ctx}
-		}
+	if upgrades(r) || info.LongRunning() && identity.Revocable() {
+		g.serveOpenEnded(w, r, identity, next)
+	} else {
+		next.ServeHTTP(w, r)
 	}
-	next.ServeHTTP(w, r)
 	return nil
 }
 
@@ -138,19 +136,3 @@ func (g *Guard) decide(ctx context.Context, a *authz.Attributes) (authz.Verdict,
 	}
 	return authz.Verdict{}, store.Unavailable("this apiserver has not loaded the roles yet")
 }
-
-// closingHijacker ends an upgraded connection, as of exec, together with its request's context.
-type closingHijacker struct {
-	http.ResponseWriter
-	ctx context.Context
-}
-
-func (w closingHijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	conn, buffer, err := http.NewResponseController(w.ResponseWriter).Hijack()
-	if err == nil {
-		context.AfterFunc(w.ctx, func() { conn.Close() })
-	}
-	return conn, buffer, err
-}
-
-func (w closingHijacker) Unwrap() http.ResponseWriter { return w.ResponseWriter }

@@ -24,7 +24,10 @@ func (g *Guard) Run(ctx context.Context) {
 	defer work.Wait()
 	work.Go(func() { g.flowControl.Run(ctx, g.log) })
 	if g.auditor != nil {
-		work.Go(func() { g.auditor.Run(ctx) })
+		auditing, stop := context.WithCancel(context.WithoutCancel(ctx))
+		work.Go(func() { g.auditor.Run(auditing) })
+		defer stop()
+		defer g.awaitSessions()
 	}
 
 	settle := sync.OnceFunc(func() { close(g.settled) })

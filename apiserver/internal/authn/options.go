@@ -130,7 +130,7 @@ func New(ctx context.Context, o *Options, reg *rest.Registry, accounts *Accounts
 			return nil, err
 		}
 	}
-	if a.structured, err = o.watchStructured(ctx, log); err != nil {
+	if a.structured, err = (&structuredLoader{Options: o, log: log}).watch(ctx); err != nil {
 		return nil, err
 	}
 	sources, err := o.tokenSources(ctx, reg, accounts, a.structured, log)

@@ -22,20 +22,28 @@ type structured struct {
 	anonymous apiserver.AnonymousAuthConfig
 }
 
-func (o *Options) watchStructured(ctx context.Context, log *zap.Logger) (*reload.Value[structured], error) {
+// structuredLoader builds one structured after another.
+type structuredLoader struct {
+	*Options
+	log *zap.Logger
+	// keySets are those of the last good one. They outlast a reload, which may come while an issuer is down.
+	keySets map[keySource]*keySet
+}
+
+func (o *structuredLoader) watch(ctx context.Context) (*reload.Value[structured], error) {
 	switch {
 	case o.configFile != "" && o.oidc.given(o.flags):
 		return nil, errors.New("--authentication-config excludes the --oidc-* flags")
 	case o.configFile != "":
-		return reload.Watch(ctx, log, o.structuredFromFile, o.configFile)
+		return reload.Watch(ctx, o.log, o.fromFile, o.configFile)
 	case o.oidc.caFile != "":
-		return reload.Watch(ctx, log, o.structuredFromFlags, o.oidc.caFile)
+		return reload.Watch(ctx, o.log, o.fromFlags, o.oidc.caFile)
 	}
-	fixed, err := o.structuredFromFlags()
+	fixed, err := o.fromFlags()
 	return reload.Fixed(fixed), err
 }
 
-func (o *Options) structuredFromFile() (*structured, error) {
+func (o *structuredLoader) fromFile() (*structured, error) {
 	config, err := serverconfig.Load[apiserver.AuthenticationConfiguration](o.configFile)
 	if err != nil {
 		return nil, err
@@ -50,7 +58,7 @@ func (o *Options) structuredFromFile() (*structured, error) {
 	return s, nil
 }
 
-func (o *Options) structuredFromFlags() (*structured, error) {
+func (o *structuredLoader) fromFlags() (*structured, error) {
 	if !o.oidc.given(o.flags) {
 		return &structured{anonymous: apiserver.AnonymousAuthConfig{Enabled: o.Anonymous}}, nil
 	}
@@ -65,7 +73,7 @@ func (o *Options) structuredFromFlags() (*structured, error) {
 	return s, nil
 }
 
-func (o *Options) compile(config *apiserver.AuthenticationConfiguration, algorithms []string) (*structured, error) {
+func (o *structuredLoader) compile(config *apiserver.AuthenticationConfiguration, algorithms []string) (*structured, error) {
 	compiler := authenticationcel.NewDefaultCompiler()
 	if errs := validation.ValidateAuthenticationConfiguration(compiler, config, o.accounts.issuers); len(errs) > 0 {
 		return nil, errs.ToAggregate()
@@ -74,16 +82,25 @@ func (o *Options) compile(config *apiserver.AuthenticationConfiguration, algorit
 	if config.Anonymous != nil {
 		s.anonymous = *config.Anonymous
 	}
+	keySets := map[keySource]*keySet{}
 	for _, jwt := range config.JWT {
 		expressions, errs := validation.CompileAndValidateJWTAuthenticator(compiler, jwt, o.accounts.issuers)
 		if len(errs) > 0 {
 			return nil, errs.ToAggregate()
 		}
-		var err error
-		if s.providers[jwt.Issuer.URL], err = newProvider(jwt, expressions, algorithms); err != nil {
-			return nil, err
+		if jwt.Issuer.EgressSelectorType != "" {
+			return nil, fmt.Errorf("issuer %s: egressSelectorType is not supported", jwt.Issuer.URL)
 		}
+		source := keySource{jwt.Issuer.URL, jwt.Issuer.DiscoveryURL, jwt.Issuer.CertificateAuthority}
+		if keySets[source] = o.keySets[source]; keySets[source] == nil {
+			var err error
+			if keySets[source], err = newKeySet(source, o.log); err != nil {
+				return nil, err
+			}
+		}
+		s.providers[jwt.Issuer.URL] = &provider{config: jwt, expressions: expressions, algorithms: algorithms, keys: keySets[source]}
 	}
+	o.keySets = keySets
 	return s, nil
 }
 

@@ -39,8 +39,11 @@ func tokenWebhook(kubeconfig, version string, ttl time.Duration) (tokenSource, e
 			Spec:     authenticationv1.TokenReviewSpec{Token: token.raw, Audiences: token.audiences},
 		}
 		var answer authenticationv1.TokenReview
-		if err := remote.Post(ctx, question, &answer); err != nil {
+		switch err := remote.Post(ctx, question, &answer); {
+		case errors.Is(err, callout.ErrRefused): // some answer a bad token with 401 or 403, and its holder must fetch a new one
 			return tokenResult{}, fmt.Errorf("asking the token webhook: %w", err)
+		case err != nil:
+			return tokenResult{}, fmt.Errorf("%w: asking the token webhook: %w", ErrUndecided, err)
 		}
 		answers.Add(key, answer.Status, ttl)
 		return resultOfReview(answer.Status, token, ttl)

@@ -31,12 +31,13 @@ type node struct {
 	registry *rest.Registry
 	static   []rbacv1.PolicyRule
 	graph    *nodeGraph
-	feeds    []feed
+
+	pods, volumes feed
 }
 
 func newNode(reg *rest.Registry, static []rbacv1.PolicyRule) *node {
 	graph := newNodeGraph()
-	return &node{reg, static, graph, []feed{observe(reg, graph.setPod), observe(reg, graph.setVolume)}}
+	return &node{reg, static, graph, observe(reg, graph.setPod), observe(reg, graph.setVolume)}
 }
 
 func (n *node) authorize(ctx context.Context, a *Attributes) Verdict {
@@ -86,16 +87,19 @@ func (n *node) related(ctx context.Context, name string, a *Attributes) Verdict 
 		return only(false, "node %q must name the object, or select pods by spec.nodeName", name)
 	}
 	ref := podrefs.Ref{Resource: a.Resource, Namespace: a.Namespace, Name: a.Name}
-	if n.graph.reaches(name, ref) {
+	if n.reaches(name, ref) {
 		return Verdict{Allowed: true}
 	}
 	// The kubelet may have heard of its pod from an apiserver that is ahead of this one.
-	for _, f := range n.feeds {
-		if err := f.CatchUp(ctx); err != nil {
-			return Verdict{Err: err}
-		}
+	if err := errors.Join(n.pods.CatchUp(ctx), n.volumes.CatchUp(ctx)); err != nil && !n.reaches(name, ref) {
+		return Verdict{Reason: "the apiserver cannot tell at present what the node's pods need", Err: err}
 	}
-	return only(n.graph.reaches(name, ref), "no relationship found between node '%s' and this object", name)
+	return only(n.reaches(name, ref), "no relationship found between node '%s' and this object", name)
+}
+
+// reaches believes only those parts of the graph that follow etcd.
+func (n *node) reaches(name string, ref podrefs.Ref) bool {
+	return n.pods.Unreadable() == nil && (n.graph.reaches(name, ref) || n.volumes.Unreadable() == nil && n.graph.reachesByVolume(name, ref))
 }
 
 func (n *node) resourceSlice(ctx context.Context, name string, a *Attributes) Verdict {

@@ -79,18 +79,21 @@ func (g *nodeGraph) setVolume(k key, volume *corev1.PersistentVolume, _ bool) {
 	}
 }
 
-// reaches reports whether ref is a pod of the node, or something that one of those needs.
+// reaches reports whether ref is a pod of the node, or something that one of those names.
 func (g *nodeGraph) reaches(node string, ref podrefs.Ref) bool {
 	g.mu.RLock()
 	defer g.mu.RUnlock()
-	switch {
-	case g.needs[need{node, ref}] > 0:
-		return true
-	case ref.Resource == "pods":
-		return g.pods[key{ref.Namespace, ref.Name}].node == node
-	case ref.Resource == "persistentvolumes":
+	return g.needs[need{node, ref}] > 0 || ref.Resource == "pods" && g.pods[key{ref.Namespace, ref.Name}].node == node
+}
+
+// reachesByVolume reports whether ref is the volume behind a claim of the node's pods, or one of its Secrets.
+func (g *nodeGraph) reachesByVolume(node string, ref podrefs.Ref) bool {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	switch ref.Resource {
+	case "persistentvolumes":
 		return g.needs[need{node, g.volumes[ref.Name].claim}] > 0
-	case ref.Resource == podrefs.Secrets:
+	case podrefs.Secrets:
 		for _, volume := range g.volumes {
 			if slices.Contains(volume.secrets, ref) && g.needs[need{node, volume.claim}] > 0 {
 				return true

@@ -133,10 +133,11 @@ func (o *Options) authorizers() (configs []apiserver.AuthorizerConfiguration, _ 
 	if o.webhookVersion != "v1" && o.webhookVersion != "v1beta1" {
 		return nil, fmt.Errorf("--authorization-webhook-version is %q, and must be v1 or v1beta1", o.webhookVersion)
 	}
+	// Upstream's flags mean NoOpinion. But a later mode would then allow what the webhook is there to refuse.
 	webhook := &apiserver.WebhookConfiguration{
 		AuthorizedTTL: metav1.Duration{Duration: o.authorizedTTL}, CacheAuthorizedRequests: o.authorizedTTL > 0,
 		UnauthorizedTTL: metav1.Duration{Duration: o.unauthorizedTTL}, CacheUnauthorizedRequests: o.unauthorizedTTL > 0,
-		Timeout: metav1.Duration{Duration: 30 * time.Second}, FailurePolicy: apiserver.FailurePolicyNoOpinion,
+		Timeout: metav1.Duration{Duration: 30 * time.Second}, FailurePolicy: apiserver.FailurePolicyDeny,
 		SubjectAccessReviewVersion: o.webhookVersion,
 		ConnectionInfo:             apiserver.WebhookConnectionInfo{KubeConfigFile: &o.webhookKubeconfig},
 	}

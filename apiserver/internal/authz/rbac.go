@@ -1,6 +1,7 @@
 package authz
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,12 +40,13 @@ type rbac struct {
 	grants  map[holder][]grant
 	holders map[key][]holder // for each binding, where grants mentions it
 
-	feeds []feed
+	// The feeds of the cluster-wide kind and of the namespaced one.
+	roleFeeds, bindingFeeds [2]feed
 }
 
 // feed is the cache behind an observer.
 type feed interface {
-	Loaded(context.Context) error
+	Unreadable() error
 	CatchUp(context.Context) error
 }
 
@@ -66,9 +68,11 @@ func observe[T any](reg *rest.Registry, set func(k key, obj *T, exists bool)) fe
 }
 
 func (r *rbac) follow(reg *rest.Registry) {
-	r.feeds = []feed{
+	r.roleFeeds = [2]feed{
 		observe(reg, func(k key, role *rbacv1.ClusterRole, exists bool) { r.setRole(k, role.Rules, exists) }),
 		observe(reg, func(k key, role *rbacv1.Role, exists bool) { r.setRole(k, role.Rules, exists) }),
+	}
+	r.bindingFeeds = [2]feed{
 		observe(reg, func(k key, b *rbacv1.ClusterRoleBinding, _ bool) { r.setBinding(k, b.RoleRef, b.Subjects) }),
 		observe(reg, func(k key, b *rbacv1.RoleBinding, _ bool) { r.setBinding(k, b.RoleRef, b.Subjects) }),
 	}
@@ -142,36 +146,56 @@ func (r *rbac) grantsOf(u user.Info, namespace string) iter.Seq[*grant] {
 	}
 }
 
+// unreadable returns an error if the grant's binding or role may have changed without our hearing of it.
+// The other grants still count, so that cluster-wide administrators outlast one bad RoleBinding.
+func (r *rbac) unreadable(g *grant) error {
+	check := func(feeds *[2]feed, k key) error {
+		if f := feeds[min(len(k.namespace), 1)]; f != nil {
+			return f.Unreadable()
+		}
+		return nil
+	}
+	return cmp.Or(check(&r.bindingFeeds, g.binding), check(&r.roleFeeds, g.role))
+}
+
 func (r *rbac) authorize(_ context.Context, a *Attributes) Verdict {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	var missing []string
+	var failure error
 	for g := range r.grantsOf(a.User, a.Namespace) {
 		rules, exists := r.roles[g.role]
-		if !exists {
+		if err := r.unreadable(g); err != nil {
+			failure = err
+		} else if !exists {
 			missing = append(missing, fmt.Sprintf("the binding %q names the role %q, which does not exist", g.binding.name, g.role.name))
 		} else if anyAllows(rules, a) {
 			return Verdict{Allowed: true, Reason: g.reason}
 		}
 	}
+	if failure != nil {
+		return Verdict{Reason: "RBAC: the apiserver cannot read some roles or bindings from etcd", Err: failure}
+	}
 	return Verdict{Reason: strings.Join(missing, "; ")}
 }
 
-func (r *rbac) rules(u user.Info, namespace string) (rules []rbacv1.PolicyRule, _ error) {
+func (r *rbac) rules(u user.Info, namespace string) (rules []rbacv1.PolicyRule, incomplete error) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	seen := map[key]bool{}
 	for g := range r.grantsOf(u, namespace) {
-		if !seen[g.role] {
+		if err := r.unreadable(g); err != nil {
+			incomplete = err
+		} else if !seen[g.role] {
 			seen[g.role] = true
 			rules = append(rules, r.roles[g.role]...)
 		}
 	}
-	return rules, nil
+	return rules, incomplete
 }
 
 func (r *rbac) catchUp(ctx context.Context) (err error) {
-	for _, f := range r.feeds {
+	for _, f := range slices.Concat(r.roleFeeds[:], r.bindingFeeds[:]) {
 		err = errors.Join(err, f.CatchUp(ctx))
 	}
 	return err

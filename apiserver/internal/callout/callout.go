@@ -49,8 +49,8 @@ func New(kubeconfig string, timeout time.Duration) (*Webhook, error) {
 	return &Webhook{url: url.String(), client: &http.Client{Transport: transport, CheckRedirect: stay}, timeout: timeout}, nil
 }
 
-// errRefused marks an answer that asking again would not change.
-var errRefused = errors.New("the webhook refused the request")
+// ErrRefused marks an answer that asking again would not change.
+var ErrRefused = errors.New("the webhook refused the request")
 
 // Post sends question and decodes the reply into answer, unless that is nil. Its errors never quote
 // either of them.
@@ -63,7 +63,7 @@ func (w *Webhook) Post(ctx context.Context, question, answer any) error {
 	defer cancel()
 	for attempt := 1; ; attempt++ {
 		err := w.post(ctx, body, answer)
-		if err == nil || errors.Is(err, errRefused) || attempt == attempts {
+		if err == nil || errors.Is(err, ErrRefused) || attempt == attempts {
 			return err
 		}
 		select {
@@ -91,7 +91,7 @@ func (w *Webhook) post(ctx context.Context, body []byte, answer any) error {
 	case code >= http.StatusInternalServerError || code == http.StatusTooManyRequests:
 		return fmt.Errorf("the webhook answered with status %d", code)
 	case code >= http.StatusMultipleChoices:
-		return fmt.Errorf("%w with status %d", errRefused, code)
+		return fmt.Errorf("%w with status %d", ErrRefused, code)
 	case err != nil || answer == nil:
 		return err
 	}

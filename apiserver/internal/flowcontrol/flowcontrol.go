@@ -24,8 +24,10 @@ import (
 )
 
 const (
-	objectsPerSeat = 100
-	longestWait    = 15 * time.Second
+	bytesPerSeat = 100_000
+	longestWait  = 15 * time.Second
+	// longestStart ends the hold of a watch whose client does not read, before those who wait for its seats give up.
+	longestStart = 10 * time.Second
 )
 
 var (
@@ -50,6 +52,7 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 type Controller struct {
 	options  Options
 	registry *rest.Registry
+	weigh    func(*request.Info) (bytes int64, local bool)
 	schemas  atomic.Pointer[[]*schema] // by precedence; the last one matches everything
 
 	mu     sync.Mutex // guards levels and everything in them
@@ -61,7 +64,7 @@ func New(o Options, reg *rest.Registry, schemas []*flowcontrolv1.FlowSchema, lev
 	if o.reading < 0 || o.mutating < 0 || o.fair && o.reading+o.mutating == 0 {
 		return nil, errors.New("--max-requests-inflight and --max-mutating-requests-inflight must not be negative, nor both zero")
 	}
-	c := &Controller{options: o, registry: reg}
+	c := &Controller{options: o, registry: reg, weigh: reg.Weigh}
 	if o.fair {
 		c.configure(schemas, levels)
 	} else {
@@ -71,13 +74,15 @@ func New(o Options, reg *rest.Registry, schemas []*flowcontrolv1.FlowSchema, lev
 }
 
 // Admit waits for the request's turn. Unless it returns an error, the caller must call done afterwards.
-// A request that stays open waits for its turn too, but holds no seat.
+// A watch holds its seats until it has sent its initial events. Any other request that stays open
+// waits for its turn too, but holds no seat.
 func (c *Controller) Admit(ctx context.Context, info *request.Info, header http.Header) (done func(), err error) {
 	s := classify(*c.schemas.Load(), info)
 	if s.uid != nil {
 		header[schemaHeader], header[levelHeader] = s.uid, s.levelUID
 	}
-	r := &ticket{schema: s, seats: c.seatsFor(info), arrived: time.Now()}
+	seats, local := c.seatsFor(info)
+	r := &ticket{schema: s, seats: seats, arrived: time.Now()}
 	if reason := c.enter(ctx, r, info); reason != "" {
 		metrics.rejected.WithLabelValues(s.name, s.level.name, reason).Inc()
 		metrics.wait.WithLabelValues(s.name, s.level.name, "false").Observe(time.Since(r.arrived).Seconds())
@@ -92,6 +97,12 @@ func (c *Controller) Admit(ctx context.Context, info *request.Info, header http.
 		defer c.mu.Unlock()
 		s.level.finish(r, took)
 		c.dispatch()
+	}
+	if info.Verb == "watch" && local {
+		release := sync.OnceFunc(done)
+		stalled := time.AfterFunc(longestStart, release)
+		info.Following = func() { stalled.Stop(); release() }
+		return info.Following, nil
 	}
 	if info.LongRunning() {
 		done()
@@ -168,16 +179,12 @@ func (c *Controller) dispatch() {
 	}
 }
 
-// seatsFor charges a request that sends a whole collection by the size of that collection.
-func (c *Controller) seatsFor(info *request.Info) int {
-	version := info.Query.Get("resourceVersion")
-	sendsAll := info.Verb == "list" || info.Verb == "watch" && (version == "" || version == "0" || info.Flag("sendInitialEvents"))
-	if !sendsAll || info.Name != "" {
-		return 1
+// seatsFor charges a list, and the start of a watch, by its bytes. Only for those, and only of a resource
+// that this server stores, does it report true.
+func (c *Controller) seatsFor(info *request.Info) (seats int, local bool) {
+	if !info.IsResource || info.Verb != "list" && info.Verb != "watch" {
+		return 1, false
 	}
-	kind := c.registry.Lookup(info.GroupVersionResource())
-	if kind == nil {
-		return 1
-	}
-	return 1 + max(kind.Count(), 0)/objectsPerSeat
+	bytes, local := c.weigh(info)
+	return 1 + int(min(bytes/bytesPerSeat, mostSeats)), local
 }

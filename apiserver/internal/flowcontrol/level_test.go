@@ -104,3 +104,34 @@ func TestWithoutFairnessReadsAndWritesHaveTheirOwnLimits(t *testing.T) {
 		}
 	})
 }
+
+func TestAWatchHoldsTheSeatsForItsBytesUntilItFollowsOrStalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newController(t, Options{fair: true, reading: 2450})
+		c.weigh = func(*request.Info) (int64, bool) { return 750_000, true }
+		watch := func() (*request.Info, func()) {
+			info := &request.Info{Verb: "watch", IsResource: true, Resource: "pods", User: &user.DefaultInfo{Name: "ann", Groups: []string{user.AllAuthenticated}}}
+			done, err := c.Admit(t.Context(), info, http.Header{})
+			if err != nil {
+				t.Fatal(err)
+			}
+			return info, done
+		}
+		expect := func(when string, want int) {
+			t.Helper()
+			if synctest.Wait(); c.levels["global-default"].inUse != want {
+				t.Errorf("%s, %d seats are in use, not %d", when, c.levels["global-default"].inUse, want)
+			}
+		}
+		quick, endQuick := watch()
+		_, endStalled := watch()
+		expect("at first", 16)
+		quick.Following()
+		expect("once one follows", 8)
+		time.Sleep(longestStart)
+		expect("once the other has stalled", 0)
+		endQuick()
+		endStalled()
+		expect("at the end", 0)
+	})
+}

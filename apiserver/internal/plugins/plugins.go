@@ -183,6 +183,13 @@ func forbidden(r *admission.Request, format string, args ...any) *apierrors.Stat
 
 // find returns an object of a mirror, or nil if etcd has none either: what was just made must be found.
 func find[T any](ctx context.Context, mirror *rest.Mirror[T], namespace, name string) (*T, error) {
+	if source := mirror.Source(); source.Unreadable() != nil {
+		obj, err := source.Get(ctx, namespace, name)
+		if apierrors.IsNotFound(err) {
+			return nil, nil
+		}
+		return obj, err
+	}
 	if obj := mirror.Get(namespace, name); obj != nil {
 		return obj, nil
 	}
@@ -191,7 +198,11 @@ func find[T any](ctx context.Context, mirror *rest.Mirror[T], namespace, name st
 }
 
 // list returns a mirror's objects, and never mistakes one that has not loaded for an empty one.
+// Like find, it asks etcd while the mirror is stuck, so one unreadable object stops only its own namespace.
 func list[T any](ctx context.Context, mirror *rest.Mirror[T], namespace string) ([]*T, error) {
+	if source := mirror.Source(); source.Unreadable() != nil {
+		return source.List(ctx, namespace, nil)
+	}
 	if err := mirror.Loaded(ctx); err != nil {
 		return nil, err
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -14,7 +15,10 @@ import (
 	"kermo.dev/staging/podspec"
 )
 
-const storageClassQuota = ".storageclass.storage.k8s.io/"
+const (
+	storageClassQuota = ".storageclass.storage.k8s.io/"
+	deviceClassQuota  = ".deviceclass.resource.k8s.io/devices"
+)
 
 var (
 	one = *resource.NewQuantity(1, resource.DecimalSI)
@@ -47,6 +51,8 @@ func chargeOf(gr schema.GroupResource, obj runtime.Object) charge {
 		c.addService(obj)
 	case *corev1.PersistentVolumeClaim:
 		c.addClaim(obj)
+	case *resourcev1.ResourceClaim:
+		c.addDevices(obj)
 	}
 	return c
 }
@@ -139,6 +145,26 @@ func (c *charge) addClaim(claim *corev1.PersistentVolumeClaim) {
 		if class != nil && *class != "" {
 			c.scopes[corev1.ResourceQuotaScopeVolumeAttributesClass] = append(c.scopes[corev1.ResourceQuotaScopeVolumeAttributesClass], *class)
 		}
+	}
+}
+
+// addDevices charges the most that a claim could be given of each class.
+func (c *charge) addDevices(claim *resourcev1.ResourceClaim) {
+	for _, request := range claim.Spec.Devices.Requests {
+		most := corev1.ResourceList{}
+		consider := func(class string, mode resourcev1.DeviceAllocationMode, count int64) {
+			if mode == resourcev1.DeviceAllocationModeAll {
+				count = resourcev1.AllocationResultsMaxSize
+			}
+			addTo(most, growth(corev1.ResourceList{corev1.ResourceName(class + deviceClassQuota): *resource.NewQuantity(count, resource.DecimalSI)}, most))
+		}
+		if exact := request.Exactly; exact != nil {
+			consider(exact.DeviceClassName, exact.AllocationMode, exact.Count)
+		}
+		for _, choice := range request.FirstAvailable {
+			consider(choice.DeviceClassName, choice.AllocationMode, choice.Count)
+		}
+		addTo(c.usage, most)
 	}
 }
 
