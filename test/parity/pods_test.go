@@ -121,3 +121,15 @@ func TestANamespaceStaysUntilItIsFinalized(t *testing.T) {
 		t.Fatalf("reading the finalized namespace gives %v", err)
 	}
 }
+
+func TestPodsAreSelectedByTheirOlderAndEmptyFields(t *testing.T) {
+	createPod(t, "hosted", "host-7", map[string]string{"test": "fields"}, corev1.PodStatus{Phase: corev1.PodRunning, PodIP: "10.244.7.7"})
+	for selector, want := range map[string]int{
+		"spec.host=host-7": 1, "spec.host=other": 0, "spec.host!=host-7": 0, "status.podIP=10.244.7.7": 1, "status.podIPs=10.244.7.7": 0, "status.podIPs=": 1,
+	} {
+		list, err := shared(t).Client(t).CoreV1().Pods("").List(t.Context(), metav1.ListOptions{LabelSelector: "test=fields", FieldSelector: selector})
+		if err != nil || len(list.Items) != want {
+			t.Errorf("%s selects %d pods, want %d: %v", selector, len(list.Items), want, err)
+		}
+	}
+}

@@ -3,6 +3,7 @@ package parity
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -11,6 +12,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
 	"kermo.dev/test/internal/harness"
@@ -133,34 +135,92 @@ func TestAServiceGainsAndLosesASecondFamily(t *testing.T) {
 	become(corev1.IPFamilyPolicySingleStack, 1)
 }
 
-func TestLostRecordsAreRebuiltAndLeakedAddressesFreed(t *testing.T) {
-	t.Parallel()
-	c := harness.Start(t)
-	client, etcd := c.Client(t), etcdOf(t, c)
-	svc, err := client.CoreV1().Services("default").Create(t.Context(), nodePortService("web"), create)
+// plantLeak records an address for a Service that does not exist, with a time from long ago.
+func plantLeak(t *testing.T, c *harness.Cluster, ip string) {
+	t.Helper()
+	_, err := etcdOf(t, c).Put(t.Context(), "/registry/ipaddresses/"+ip, string(asStored(t, &networkingv1.IPAddress{
+		TypeMeta: metav1.TypeMeta{APIVersion: "networking.k8s.io/v1", Kind: "IPAddress"},
+		Spec:     networkingv1.IPAddressSpec{ParentRef: &networkingv1.ParentReference{Resource: "services", Namespace: "default", Name: "gone"}},
+	}, object{"name": ip, "uid": "a", "creationTimestamp": "2020-01-01T00:00:00Z", "labels": object{networkingv1.LabelManagedBy: "ipallocator.k8s.io"}})))
 	harness.Must(t, err)
-	c.Kill()
-	for _, key := range []string{"/registry/ranges/servicenodeports", "/registry/ipaddresses/" + svc.Spec.ClusterIP} {
-		deleted, err := etcd.Delete(t.Context(), key)
+}
+
+func requireTaken(t *testing.T, client *kubernetes.Clientset, what, ip string, port int32) {
+	t.Helper()
+	thief := nodePortService("thief")
+	thief.Spec.ClusterIP, thief.Spec.Ports[0].NodePort = ip, port
+	if _, err := client.CoreV1().Services("default").Create(t.Context(), thief, create); !apierrors.IsInvalid(err) || !strings.Contains(err.Error(), "already allocated") {
+		t.Fatalf("a Service that names %s gets %v", what, err)
+	}
+}
+
+func TestLostRecordsFreeNothing(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	c.StartEtcd(t, harness.NoFsync)
+	client, etcd := c.StartAPIServer(t, harness.Kermo).Client(t), etcdOf(t, c)
+	lose := func(key string) {
+		t.Helper()
+		deleted, err := etcd.Delete(t.Context(), "/registry/"+key)
 		if harness.Must(t, err); deleted.Deleted != 1 {
 			t.Fatalf("etcd has no %s", key)
 		}
 	}
-	const leaked = "10.96.0.77"
-	_, err = etcd.Put(t.Context(), "/registry/ipaddresses/"+leaked, string(asStored(t, &networkingv1.IPAddress{
-		TypeMeta: metav1.TypeMeta{APIVersion: "networking.k8s.io/v1", Kind: "IPAddress"},
-		Spec:     networkingv1.IPAddressSpec{ParentRef: &networkingv1.ParentReference{Resource: "services", Namespace: "default", Name: "gone"}},
-	}, object{"name": leaked, "uid": "a", "creationTimestamp": "2020-01-01T00:00:00Z", "labels": object{networkingv1.LabelManagedBy: "ipallocator.k8s.io"}})))
+	const port = 32000
+	svc := nodePortService("web")
+	svc.Spec.Ports[0].NodePort = port
+	svc, err := client.CoreV1().Services("default").Create(t.Context(), svc, create)
 	harness.Must(t, err)
-	c.Start(t)
 
-	sameIP, samePort, heir := nodePortService("a"), nodePortService("b"), nodePortService("c")
-	sameIP.Spec.ClusterIP, samePort.Spec.Ports[0].NodePort, heir.Spec.ClusterIP = svc.Spec.ClusterIP, svc.Spec.Ports[0].NodePort, leaked
-	for _, thief := range []*corev1.Service{sameIP, samePort} {
-		if _, err := client.CoreV1().Services("default").Create(t.Context(), thief, create); !apierrors.IsInvalid(err) {
-			t.Errorf("a Service that names a value in use gets %v: %v", err, thief.Spec)
-		}
+	lose("ranges/servicenodeports")
+	requireTaken(t, client, "a port of a lost bitmap", "", port)
+	c.StartAPIServer(t, harness.Kermo, "--service-node-port-range=30000-30100")
+	requireTaken(t, client, "a port beyond another apiserver's range", "", port)
+
+	c.Kill()
+	lose("ipaddresses/" + svc.Spec.ClusterIP)
+	plantLeak(t, c, "10.96.0.77")
+	c.Start(t)
+	requireTaken(t, client, "an address whose record was lost", svc.Spec.ClusterIP, 0)
+	requireTaken(t, client, "an address that an apiserver with a slow clock may be about to use", "10.96.0.77", 0)
+}
+
+func TestAHealthCheckHasANodePortOfItsOwn(t *testing.T) {
+	services := shared(t).Client(t).CoreV1().Services("default")
+	svc := nodePortService("checked")
+	svc.Spec.Type, svc.Spec.Ports[0].Name = corev1.ServiceTypeLoadBalancer, "a"
+	svc, err := services.Create(t.Context(), svc, create)
+	harness.Must(t, err)
+
+	svc.Spec.ExternalTrafficPolicy, svc.Spec.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyLocal, svc.Spec.Ports[0].NodePort
+	if _, err := services.Update(t.Context(), svc, update); err == nil || !strings.Contains(err.Error(), "already allocated") {
+		t.Fatalf("a health check on the Service's own node port gets %v", err)
 	}
-	_, err = client.CoreV1().Services("default").Create(t.Context(), heir, create)
+	svc.Spec.HealthCheckNodePort = 0
+	svc, err = services.Update(t.Context(), svc, update)
+	harness.Must(t, err)
+	svc.Spec.Ports = append(svc.Spec.Ports, corev1.ServicePort{Name: "b", Port: 81, NodePort: svc.Spec.HealthCheckNodePort})
+	if _, err := services.Update(t.Context(), svc, update); !apierrors.IsInvalid(err) || !strings.Contains(err.Error(), "spec.ports[1].nodePort") {
+		t.Fatalf("a port on the health check's node port gets %v", err)
+	}
+}
+
+func TestTheUpdateThatEndsADeletionReleasesOldAndNewPorts(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	c.StartEtcd(t, harness.NoFsync)
+	services := c.StartAPIServer(t, harness.Kermo).Client(t).CoreV1().Services("default")
+	svc := nodePortService("leaving")
+	svc.Finalizers, svc.Spec.Ports[0].NodePort = []string{"example.com/hold"}, 30001
+	_, err := services.Create(t.Context(), svc, create)
+	harness.Must(t, err)
+	harness.Must(t, services.Delete(t.Context(), svc.Name, metav1.DeleteOptions{}))
+	last := `{"metadata": {"finalizers": null}, "spec": {"ports": [{"port": 80, "nodePort": 30002}]}}`
+	_, err = services.Patch(t.Context(), svc.Name, types.MergePatchType, []byte(last), metav1.PatchOptions{})
+	harness.Must(t, err)
+
+	heir := nodePortService("heir")
+	heir.Spec.Ports = []corev1.ServicePort{{Name: "old", Port: 1, NodePort: 30001}, {Name: "new", Port: 2, NodePort: 30002}}
+	_, err = services.Create(t.Context(), heir, create)
 	harness.Must(t, err)
 }

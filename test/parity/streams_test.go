@@ -8,13 +8,17 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/gorilla/websocket"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
 
 	"kermo.dev/test/internal/harness"
 )
@@ -51,18 +55,43 @@ func startEcho(t *testing.T) int32 {
 	return int32(listener.Addr().(*net.TCPAddr).Port)
 }
 
-func TestStreamsReachTheirTargets(t *testing.T) {
-	c := shared(t)
-	a, client, port := connect(t, c.APIServer), c.Client(t), startEcho(t)
+// addEchoNode registers an echo server as the kubelet of the node "echo", and returns its port.
+func addEchoNode(t *testing.T, client *kubernetes.Clientset) int32 {
+	port := startEcho(t)
 	_, err := client.CoreV1().Nodes().Create(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "echo"}, Status: corev1.NodeStatus{
 		Addresses:       []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: harness.HostIP}},
 		DaemonEndpoints: corev1.NodeDaemonEndpoints{KubeletEndpoint: corev1.DaemonEndpoint{Port: port}},
 	}}, create)
 	harness.Must(t, err)
+	return port
+}
+
+// openSession upgrades a connection to SPDY. It offers WebSocket protocols too, which mean nothing here.
+func openSession(t *testing.T, client *http.Client, url, token string) io.ReadWriteCloser {
+	t.Helper()
+	req, err := http.NewRequestWithContext(t.Context(), "POST", url, nil)
+	harness.Must(t, err)
+	req.Header = http.Header{
+		"Connection": {"Upgrade"}, "Upgrade": {"SPDY/3.1"}, "Authorization": {"Bearer " + token},
+		"Sec-Websocket-Protocol": {"SPDY/3.1+portforward.k8s.io"},
+	}
+	response, err := client.Do(req) //nolint:bodyclose // the caller does
+	harness.Must(t, err)
+	stream, ok := response.Body.(io.ReadWriteCloser)
+	if !ok {
+		t.Fatalf("%s gives %s", url, response.Status)
+	}
+	return stream
+}
+
+func TestStreamsReachTheirTargets(t *testing.T) {
+	c := shared(t)
+	a, client := connect(t, c.APIServer), c.Client(t)
+	port := addEchoNode(t, client)
 	createPod(t, "echo", "echo", nil, corev1.PodStatus{Phase: corev1.PodRunning, PodIP: harness.HostIP})
 	createPod(t, "inward", "", nil, corev1.PodStatus{Phase: corev1.PodRunning, PodIP: "127.0.0.1"})
 	for service, pod := range map[string]string{"echo": "echo", "forged": "inward"} {
-		_, err = client.CoreV1().Services("default").Create(t.Context(), nodePortService(service), create)
+		_, err := client.CoreV1().Services("default").Create(t.Context(), nodePortService(service), create)
 		harness.Must(t, err)
 		_, err = client.DiscoveryV1().EndpointSlices("default").Create(t.Context(), &discoveryv1.EndpointSlice{
 			ObjectMeta:  metav1.ObjectMeta{Name: service, Labels: map[string]string{discoveryv1.LabelServiceName: service}},
@@ -97,17 +126,9 @@ func TestStreamsReachTheirTargets(t *testing.T) {
 		"attach?stdin=true&tty=true":             "/attach/default/echo/web?input=1&tty=1",
 		"portforward":                            "/portForward/default/echo",
 	} {
-		req, err := http.NewRequestWithContext(t.Context(), "POST", a.url+in+"pods/echo/"+target, nil)
-		harness.Must(t, err)
-		req.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"SPDY/3.1"}, "Authorization": {"Bearer private"}}
-		response, err := a.client.Do(req)
-		harness.Must(t, err)
-		stream, ok := response.Body.(io.ReadWriter)
-		if !ok {
-			t.Fatalf("%s gives %s", target, response.Status)
-		}
+		stream := openSession(t, a.client, a.url+in+"pods/echo/"+target, "private")
 		requireEcho(t, stream, want)
-		response.Body.Close()
+		stream.Close()
 	}
 
 	dialer := websocket.Dialer{TLSClientConfig: a.client.Transport.(*http.Transport).TLSClientConfig, Subprotocols: []string{"SPDY/3.1+portforward.k8s.io"}}
@@ -119,6 +140,37 @@ func TestStreamsReachTheirTargets(t *testing.T) {
 		t.Errorf("the tunnel speaks %q", socket.Subprotocol())
 	}
 	requireEcho(t, tunnel{websocket.JoinMessages(socket, ""), socket}, "/portForward/default/echo")
+}
+
+func TestADrainEndsAndAuditsEverySession(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	c.StartEtcd(t, harness.NoFsync)
+	file := func(name, content string) string { return harness.WriteFile(t, filepath.Join(c.Dir, name), content) }
+	log := file("audit.log", "")
+	c.StartAPIServer(t, harness.Kermo, withoutAdmission, "--token-auth-file="+file("tokens", "root-token,root,0,system:masters"), "--audit-log-path="+log,
+		"--audit-policy-file="+file("policy", "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata, users: [root], omitStages: [RequestReceived, ResponseStarted]}]}"))
+	addEchoNode(t, c.Client(t))
+	connect(t, c.APIServer).must(t, "POST", "/api/v1/namespaces/default/pods", fromYAML(t, `{metadata: {name: echo}, spec: {nodeName: echo, containers: [{name: web, image: web}]}}`))
+
+	byToken := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: c.CA.Pool()}}}
+	var sessions []io.ReadWriteCloser
+	for target, want := range map[string]string{"exec?command=sh": "/exec/default/echo/web?command=sh", "portforward": "/portForward/default/echo"} {
+		stream := openSession(t, byToken, c.URL+"/api/v1/namespaces/default/pods/echo/"+target, "root-token")
+		defer stream.Close()
+		requireEcho(t, stream, want)
+		sessions = append(sessions, stream)
+	}
+	c.Signal(syscall.SIGTERM)
+	for _, stream := range sessions {
+		_, _ = io.Copy(io.Discard, stream) // it ends at the latest with the process
+	}
+	c.Wait(t)
+	// Only a session that ended before the process did can have been audited to its end.
+	events, err := os.ReadFile(log)
+	if harness.Must(t, err); strings.Count(string(events), `"stage":"ResponseComplete"`) != len(sessions) {
+		t.Errorf("the audit log holds:\n%s", events)
+	}
 }
 
 type tunnel struct {

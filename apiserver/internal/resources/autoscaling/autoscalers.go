@@ -22,6 +22,7 @@ type hpa = autoscalingv2.HorizontalPodAutoscaler
 // Autoscalers declares the stored version.
 var Autoscalers = rest.Resource[hpa]{
 	Names:    declare.InAll(declare.Namespaced(autoscalingv2.SchemeGroupVersion, "horizontalpodautoscalers", "hpa")),
+	Policy:   rest.Policy{Incompatible: []string{"autoscaling/v1", "autoscaling/v2beta1"}},
 	Default:  setDefaults,
 	Prepare:  gates.Drop,
 	Validate: specRules.Validate,

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"kermo.dev/apiserver/internal/apischema"
 	"kermo.dev/apiserver/internal/resources/check"
 	"kermo.dev/apiserver/internal/resources/column"
 	"kermo.dev/apiserver/internal/resources/declare"
@@ -35,7 +36,7 @@ var AutoscalersV1 = rest.Resource[hpaV1]{
 	Names:   declare.InAll(declare.Namespaced(autoscalingv1.SchemeGroupVersion, "horizontalpodautoscalers", "hpa")),
 	Default: func(h *hpaV1) { check.DefaultPtr(&h.Spec.MinReplicas, 1) },
 	// Part of the spec and of the status is in annotations, which the generic verbs know nothing of.
-	Prepare:  func(_ *rest.Call, h, old *hpaV1) { keepAnnotations(h, old, currentKey, conditionsKey) },
+	Prepare:  prepareV1,
 	Validate: asV2(specRules),
 	Status: &rest.Part[*hpaV1]{
 		Prepare:  func(_ *rest.Call, h, old *hpaV1) { keepAnnotations(h, old, metricsKey, behaviorKey) },
@@ -46,7 +47,34 @@ var AutoscalersV1 = rest.Resource[hpaV1]{
 		Resource: autoscalingv2.SchemeGroupVersion.WithResource("horizontalpodautoscalers"),
 		To:       func(_ context.Context, h *hpaV1) (rest.Object, error) { return toV2(h), nil },
 		From:     func(_ context.Context, h rest.Object) (*hpaV1, error) { return toV1(h.(*hpa)) },
+		Restore:  func(converted, before rest.Object) { restore(converted.(*hpa), before.(*hpa)) },
 	},
+}
+
+func prepareV1(c *rest.Call, h, old *hpaV1) {
+	keepAnnotations(h, old, currentKey, conditionsKey)
+	converted := toV2(h)
+	asked := converted.Spec.Behavior.DeepCopy()
+	if gates.Drop(c, converted, toV2(old)); !check.Equal(converted.Spec.Behavior, asked) {
+		text, _ := json.Marshal(carryBehavior(converted.Spec.Behavior)) // it has just been read from JSON
+		h.Annotations[behaviorKey] = string(text)
+	}
+}
+
+// restore keeps a write in v1 from changing the metrics that it has left alone. That version knows neither
+// their order, nor a second CPU target, nor the difference between zero and no value.
+func restore(h, before *hpa) {
+	shown, err := toV1(before)
+	if err != nil {
+		return // then no client has seen it in v1
+	}
+	untouched := toV2(shown)
+	if check.Equal(h.Spec.Metrics, untouched.Spec.Metrics) {
+		h.Spec.Metrics = before.Spec.Metrics
+	}
+	if check.Equal(h.Status.CurrentMetrics, untouched.Status.CurrentMetrics) {
+		h.Status.CurrentMetrics = before.Status.CurrentMetrics
+	}
 }
 
 func asV2(rules declare.Rules[hpa]) func(*rest.Call, *hpaV1, *hpaV1) field.ErrorList {
@@ -107,6 +135,7 @@ func toV2(h *hpaV1) *hpa {
 		}}}
 	}
 	out.Annotations = maps.Clone(h.Annotations)
+	apischema.DropNewer(out) // the annotations can hold any field
 	setDefaults(out)
 	return out
 }
@@ -147,12 +176,14 @@ func toV1(h *hpa) (_ *hpaV1, err error) {
 	carry(currentKey, len(h.Status.CurrentMetrics) > 0, each(h.Status.CurrentMetrics, statusToV1))
 	carry(conditionsKey, len(h.Status.Conditions) > 0, h.Status.Conditions)
 	if b := h.Spec.Behavior; b != nil {
-		carry(behaviorKey, true, struct{ ScaleUp, ScaleDown *carriedRules }{carryRules(b.ScaleUp), carryRules(b.ScaleDown)})
+		carry(behaviorKey, true, carryBehavior(b))
 	}
 	return out, err
 }
 
-// carriedRules and carriedPolicy spell a behaviour as its annotation does, with Go's field names.
+// carriedBehavior and its parts spell a behaviour as its annotation does, with Go's field names.
+type carriedBehavior struct{ ScaleUp, ScaleDown *carriedRules }
+
 type carriedRules struct {
 	StabilizationWindowSeconds *int32
 	SelectPolicy               *autoscalingv2.ScalingPolicySelect
@@ -164,6 +195,10 @@ type carriedPolicy struct {
 	Type          autoscalingv2.HPAScalingPolicyType
 	Value         int32
 	PeriodSeconds int32
+}
+
+func carryBehavior(b *autoscalingv2.HorizontalPodAutoscalerBehavior) carriedBehavior {
+	return carriedBehavior{carryRules(b.ScaleUp), carryRules(b.ScaleDown)}
 }
 
 func carryRules(r *autoscalingv2.HPAScalingRules) *carriedRules {

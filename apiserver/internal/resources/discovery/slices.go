@@ -21,7 +21,8 @@ type slice = discoveryv1.EndpointSlice
 
 // EndpointSlices declares the lists of where Services' traffic goes.
 var EndpointSlices = rest.Resource[slice]{
-	Names: declare.Namespaced(discoveryv1.SchemeGroupVersion, "endpointslices"),
+	Names:  declare.Namespaced(discoveryv1.SchemeGroupVersion, "endpointslices"),
+	Policy: rest.Policy{Incompatible: []string{"discovery.k8s.io/v1alpha1", "discovery.k8s.io/v1beta1"}},
 	Default: func(s *slice) {
 		for i := range s.Ports {
 			check.DefaultPtr(&s.Ports[i].Name, "")

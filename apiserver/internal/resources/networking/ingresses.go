@@ -23,7 +23,7 @@ const classAnnotation = "kubernetes.io/ingress.class"
 // Ingresses declares the routes of HTTP into the cluster.
 var Ingresses = rest.Resource[ingress]{
 	Names:       declare.Namespaced(v1, "ingresses", "ing"),
-	Policy:      rest.Policy{StoragePrefix: "ingress"},
+	Policy:      rest.Policy{StoragePrefix: "ingress", Incompatible: []string{"extensions/v1beta1", "networking.k8s.io/v1beta1"}},
 	SpecChanged: func(i, old *ingress) bool { return !check.Equal(&i.Spec, &old.Spec) },
 	Validate: declare.Rules[ingress]{
 		Always: checkIngress,

@@ -17,7 +17,7 @@ type class = nodev1.RuntimeClass
 // RuntimeClasses declares the container runtimes that a pod can choose from.
 var RuntimeClasses = rest.Resource[class]{
 	Names:  declare.ClusterWide(nodev1.SchemeGroupVersion, "runtimeclasses"),
-	Policy: rest.Policy{CreateOnUpdate: true, RequireResourceVersion: true},
+	Policy: rest.Policy{CreateOnUpdate: true, RequireResourceVersion: true, Incompatible: []string{"node.k8s.io/v1alpha1"}},
 	Validate: declare.Rules[class]{
 		Always: checkClass, AnyFinalizer: true,
 		OnUpdate: func(f check.Field, c, old *class) { check.Immutable(f.At("handler"), c.Handler, old.Handler) },

@@ -1,5 +1,5 @@
-// Package rawkey encodes the two records that apiservers keep in etcd for each other and serve to no client:
-// the node port bitmap and their leases. They have the protobuf envelope of ordinary objects.
+// Package rawkey puts the protobuf envelope of ordinary objects around what takes a way of its own into etcd:
+// the node port bitmap, the apiservers' leases, and Services.
 package rawkey
 
 import (

@@ -16,7 +16,7 @@ import (
 
 var (
 	v1     = rbacv1.SchemeGroupVersion
-	policy = rest.Policy{ValidateName: declare.AnyName, CreateOnUpdate: true}
+	policy = rest.Policy{ValidateName: declare.AnyName, CreateOnUpdate: true, Incompatible: []string{"rbac.authorization.k8s.io/v1alpha1"}}
 )
 
 // Roles declares the roles of a namespace.

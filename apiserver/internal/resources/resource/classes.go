@@ -17,8 +17,11 @@ import (
 )
 
 var (
-	v1     = resourcev1.SchemeGroupVersion
-	policy = rest.Policy{ReturnDeleted: true}
+	v1 = resourcev1.SchemeGroupVersion
+	// Of the older versions only v1beta2 has the protobuf of v1, and for a DeviceClass v1beta1 too.
+	alphas   = []string{"resource.k8s.io/v1alpha1", "resource.k8s.io/v1alpha2", "resource.k8s.io/v1alpha3"}
+	unlikeV1 = append([]string{"resource.k8s.io/v1beta1"}, alphas...)
+	policy   = rest.Policy{ReturnDeleted: true, Incompatible: unlikeV1}
 )
 
 // maxList bounds most lists of this group.
@@ -29,7 +32,7 @@ type class = resourcev1.DeviceClass
 // DeviceClasses declares the kinds of device that can be claimed.
 var DeviceClasses = rest.Resource[class]{
 	Names:  declare.ClusterWide(v1, "deviceclasses"),
-	Policy: policy,
+	Policy: rest.Policy{ReturnDeleted: true, Incompatible: alphas},
 	Prepare: gate.Off[class]{{Name: "DRAExtendedResource", Fields: "spec.extendedResourceName", Sweep: func(s *gate.Sweep, c *class) {
 		gate.Value(s, &c.Spec.ExtendedResourceName)
 	}}}.Drop,

@@ -19,7 +19,7 @@ type slice = resourcev1.ResourceSlice
 // Slices declares the devices that drivers offer.
 var Slices = rest.Resource[slice]{
 	Names:       declare.ClusterWide(v1, "resourceslices"),
-	Policy:      rest.Policy{ReturnDeleted: true, IndexField: "spec.nodeName"},
+	Policy:      rest.Policy{ReturnDeleted: true, IndexField: "spec.nodeName", Incompatible: unlikeV1},
 	Prepare:     sliceGates.Drop,
 	SpecChanged: func(s, old *slice) bool { return !check.Equal(&s.Spec, &old.Spec) },
 	Validate: declare.Rules[slice]{Always: checkSlice, OnUpdate: func(f check.Field, s, old *slice) {

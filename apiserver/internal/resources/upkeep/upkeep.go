@@ -59,7 +59,7 @@ func New(registry *rest.Registry, cluster Cluster, repair func(context.Context) 
 		{name: "creating the system namespaces", every: time.Minute, do: u.namespaces},
 		{name: "creating the system priority classes", every: 10 * time.Minute, do: u.priorityClasses},
 		{name: "creating the kubernetes Service", every: 10 * time.Second, do: u.service, optional: true},
-		{name: "repairing the records of cluster IPs and node ports", every: 3 * time.Minute, do: repair},
+		{name: "repairing the records of cluster IPs and node ports", every: time.Minute, do: repair},
 	}
 	if cluster.Address.IsValid() {
 		u.chores = append(u.chores, &chore{name: "listing this server in the kubernetes Service", every: leaseRenewal, do: u.announce})

@@ -22,7 +22,7 @@ import (
 func Resource(rules podrules.Rules, streams ...rest.Subresource) rest.Resource[corev1.Pod] {
 	return rest.Resource[corev1.Pod]{
 		Names:       declare.InAll(declare.Namespaced(corev1.SchemeGroupVersion, "pods", "po")),
-		Policy:      rest.Policy{ReturnDeleted: true, IndexField: "spec.nodeName"},
+		Policy:      rest.Policy{ReturnDeleted: true, IndexField: "spec.nodeName", FieldAliases: map[string]string{"spec.host": "spec.nodeName"}},
 		Default:     podspec.Default,
 		Prepare:     prepare,
 		SpecChanged: specChanged,
@@ -52,6 +52,7 @@ func Resource(rules podrules.Rules, streams ...rest.Subresource) rest.Resource[c
 			"spec.hostNetwork":         func(p *corev1.Pod) string { return strconv.FormatBool(p.Spec.HostNetwork) },
 			"status.phase":             func(p *corev1.Pod) string { return string(p.Status.Phase) },
 			"status.podIP":             func(p *corev1.Pod) string { return p.Status.PodIP },
+			"status.podIPs":            func(*corev1.Pod) string { return "" }, // upstream takes the name, and gives it no value
 			"status.nominatedNodeName": func(p *corev1.Pod) string { return p.Status.NominatedNodeName },
 		},
 		Columns:       columns,

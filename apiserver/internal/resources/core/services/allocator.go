@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -23,14 +24,15 @@ type Allocator struct {
 	families []corev1.IPFamily
 	ports    nodePorts
 	log      *zap.Logger
-	// suspects counts the repairs in a row that found a node port taken and unused.
-	suspects map[int32]int
+	// What the last repair found taken and unused.
+	idlePorts     sightings[int32]
+	idleAddresses sightings[types.UID]
 }
 
 // NewAllocator returns an allocator for a cluster with the given ranges, the primary one first. They decide
 // only the families: addresses come from the ServiceCIDR objects.
 func NewAllocator(registry *rest.Registry, ranges []netip.Prefix, ports utilnet.PortRange, log *zap.Logger) *Allocator {
-	a := &Allocator{registry: registry, ports: nodePorts{store: registry.Store(), span: ports, turn: make(chan struct{}, 1)}, log: log}
+	a := &Allocator{registry: registry, ports: nodePorts{registry: registry, span: ports, turn: make(chan struct{}, 1)}, log: log}
 	for _, r := range ranges {
 		a.families = append(a.families, familyOf(r.Addr().String()))
 	}
@@ -92,7 +94,7 @@ func (a *Allocator) reserve(c *rest.Call, svc, old *corev1.Service) error {
 	c.OnDone(func(outcome rest.Outcome) {
 		switch {
 		case c.DryRun, outcome == rest.Unknown:
-		case outcome == rest.Aborted:
+		case outcome == rest.Aborted, outcome == rest.Removed: // AfterDelete releases what a removed one held
 			a.release(c, svc, *taken)
 		default:
 			kept := holdingsOf(svc)
@@ -106,6 +108,9 @@ func (a *Allocator) reserve(c *rest.Call, svc, old *corev1.Service) error {
 		}
 	}
 	if canHaveNodePorts(spec) && !movesHealthCheck(spec, &old.Spec) {
+		if fault := healthCheckClash(spec, &old.Spec); fault != nil {
+			return invalid(svc, fault)
+		}
 		return a.ports.assign(c, svc, held.ports, taken)
 	}
 	return nil

@@ -15,15 +15,14 @@ import (
 
 	"kermo.dev/apiserver/internal/resources/rawkey"
 	"kermo.dev/apiserver/internal/rest"
-	"kermo.dev/apiserver/internal/store"
 )
 
 const nodePortsKey = "ranges/servicenodeports"
 
 // nodePorts is the pool of node ports.
 type nodePorts struct {
-	store *store.Store
-	span  utilnet.PortRange
+	registry *rest.Registry
+	span     utilnet.PortRange
 	// turn keeps this server's own requests from racing each other for the one key.
 	turn chan struct{}
 }
@@ -35,19 +34,33 @@ func (s *portSet) has(port int32) bool { return s.bits.Bit(int(port)) == 1 }
 func (s *portSet) add(port int32)      { s.bits.SetBit(&s.bits, int(port), 1) }
 func (s *portSet) remove(port int32)   { s.bits.SetBit(&s.bits, int(port), 0) }
 
-// decodePorts reads a bitmap by the range that it was written for, which may differ from today's.
-func decodePorts(value []byte) (*portSet, error) {
-	set := new(portSet)
-	if len(value) == 0 {
+func (s *portSet) addAllOf(services []*corev1.Service) {
+	for _, svc := range services {
+		for _, port := range holdingsOf(svc).ports {
+			if port > 0 { // etcd may hold anything
+				s.add(port)
+			}
+		}
+	}
+}
+
+// inUse reads the bitmap. One that is missing, or was written for another range, says nothing of some ports,
+// so then the Services are asked too.
+func (p *nodePorts) inUse(ctx context.Context, value []byte) (*portSet, error) {
+	set, span := new(portSet), new(utilnet.PortRange)
+	if len(value) > 0 {
+		var record corev1.RangeAllocation
+		if err := errors.Join(rawkey.Decode(value, &record), span.Set(record.Range)); err != nil {
+			return nil, fmt.Errorf("reading the node ports in use from etcd's key %s (delete it to have it rebuilt): %w", nodePortsKey, err)
+		}
+		set.bits.Lsh(set.bits.SetBytes(record.Data), uint(span.Base))
+	}
+	if *span == p.span {
 		return set, nil
 	}
-	var record corev1.RangeAllocation
-	var span utilnet.PortRange
-	if err := errors.Join(rawkey.Decode(value, &record), span.Set(record.Range)); err != nil {
-		return nil, fmt.Errorf("reading the node ports in use from etcd's key %s (delete it to have it rebuilt): %w", nodePortsKey, err)
-	}
-	set.bits.Lsh(set.bits.SetBytes(record.Data), uint(span.Base))
-	return set, nil
+	services, err := rest.ClientFor[corev1.Service](p.registry).List(ctx, "", nil)
+	set.addAllOf(services)
+	return set, err
 }
 
 func (p *nodePorts) encode(set *portSet) ([]byte, error) {
@@ -64,12 +77,12 @@ func (p *nodePorts) modify(ctx context.Context, dryRun bool, change func(*portSe
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	record, _, err := p.store.Get(ctx, nodePortsKey)
+	record, _, err := p.registry.Store().Get(ctx, nodePortsKey)
 	if err != nil {
 		return err
 	}
 	for {
-		set, err := decodePorts(record.Value)
+		set, err := p.inUse(ctx, record.Value)
 		if err != nil {
 			return err
 		}
@@ -80,7 +93,7 @@ func (p *nodePorts) modify(ctx context.Context, dryRun bool, change func(*portSe
 		if err != nil || bytes.Equal(value, record.Value) {
 			return err
 		}
-		result, err := p.store.Put(ctx, nodePortsKey, value, record.Revision, 0)
+		result, err := p.registry.Store().Put(ctx, nodePortsKey, value, record.Revision, 0)
 		if err != nil || result.Committed {
 			return err
 		}
@@ -119,6 +132,25 @@ func (p *nodePorts) assign(c *rest.Call, svc *corev1.Service, held []int32, take
 	*spec = filled.Spec
 	taken.ports = without(holdingsOf(svc).ports, held)
 	return nil
+}
+
+// healthCheckClash refuses one node port for both the health check and a port. To the pool that would look
+// like a port which the Service holds already.
+func healthCheckClash(spec, was *corev1.ServiceSpec) *field.Error {
+	clash := func(spec *corev1.ServiceSpec) int {
+		return slices.IndexFunc(spec.Ports, func(p corev1.ServicePort) bool {
+			return hasHealthCheck(spec) && p.NodePort != 0 && p.NodePort == spec.HealthCheckNodePort
+		})
+	}
+	i := clash(spec)
+	if i < 0 || clash(was) >= 0 {
+		return nil
+	}
+	at := field.NewPath("spec", "healthCheckNodePort")
+	if hasHealthCheck(was) {
+		at = field.NewPath("spec", "ports").Index(i).Child("nodePort")
+	}
+	return field.Invalid(at, spec.HealthCheckNodePort, "provided port is already allocated: the health check needs a node port of its own")
 }
 
 // fill marks in set the ports that the Service names, and then finds it free ones for the rest.

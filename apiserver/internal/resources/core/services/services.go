@@ -31,6 +31,7 @@ func Resource(a *Allocator, proxy rest.Subresource) rest.Resource[corev1.Service
 	return rest.Resource[corev1.Service]{
 		Names:   declare.InAll(declare.Namespaced(corev1.SchemeGroupVersion, "services", "svc")),
 		Policy:  rest.Policy{StoragePrefix: "services/specs", ValidateName: apivalidation.NameIsDNS1035Label, CreateOnUpdate: true, ReturnDeleted: true},
+		Format:  format(a.families[0]),
 		Default: setDefaults,
 		Reserve: a.reserve,
 		Prepare: func(_ *rest.Call, svc, _ *corev1.Service) {

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/streaming/pkg/httpstream/wsstream"
 
 	"kermo.dev/apiserver/internal/rest"
 )
@@ -96,7 +97,7 @@ func (r *Relay) servePortForward(c *rest.Call, options runtime.Object, w http.Re
 	if err != nil {
 		return err
 	}
-	if protocols := tunnelled(req); len(protocols) > 0 {
+	if protocols := tunnelled(req); len(protocols) > 0 && wsstream.IsWebSocketRequest(req) {
 		return r.tunnel(target, protocols, w, req)
 	}
 	r.upgrade(target, w, req)
