@@ -5,6 +5,7 @@ package server
 import (
 	"crypto/x509"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -83,6 +84,11 @@ func New(log *zap.Logger, c *config.Config, conn *kube.Conn, runtime *cri.Client
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	user, err := s.authn.Authenticate(r)
+	if errors.Is(err, serve.ErrUndecided) {
+		w.Header().Set("Retry-After", "1")
+		http.Error(w, "The apiserver could not be asked whether this certificate is revoked", http.StatusServiceUnavailable)
+		return
+	}
 	if err != nil || user.Username == serve.AnonymousUser && !*s.config.Authentication.Anonymous.Enabled {
 		http.Error(w, "Unauthorized", http.StatusUnauthorized)
 		return
