@@ -43,6 +43,12 @@ var Requests = prometheus.NewCounterVec(prometheus.CounterOpts{
 	Help: "Requests sent to the API, by status code, method and host.",
 }, []string{"code", "method", "host"})
 
+// Latency times those calls up to the head of the answer.
+var Latency = prometheus.NewHistogramVec(prometheus.HistogramOpts{
+	Name: "rest_client_request_duration_seconds", Help: "Time until the API began to answer, by method and host.",
+	Buckets: []float64{0.005, 0.025, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60},
+}, []string{"verb", "host"})
+
 // A Conn is one identity's connection to the API. It is safe for concurrent use.
 type Conn struct {
 	config   *rest.Config
@@ -172,7 +178,9 @@ func (c *Conn) sendVia(ctx context.Context, via *route, r Request) (*http.Respon
 	if r.ContentType != "" {
 		req.Header["Content-Type"] = []string{r.ContentType}
 	}
+	start := time.Now()
 	resp, err := via.transport.RoundTrip(req)
+	Latency.WithLabelValues(r.Method, req.URL.Host).Observe(time.Since(start).Seconds())
 	if err != nil {
 		Requests.WithLabelValues("<error>", r.Method, req.URL.Host).Inc()
 		return nil, fmt.Errorf("%s %s: %w", r.Method, req.URL.Redacted(), err)

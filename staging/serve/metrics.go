@@ -26,11 +26,12 @@ func NewRegistry() *prometheus.Registry {
 		ConstLabels: prometheus.Labels{
 			"major": info.Major, "minor": info.Minor, "git_version": info.GitVersion,
 			"go_version": info.GoVersion, "compiler": info.Compiler, "platform": info.Platform,
+			"git_commit": info.GitCommit, "git_tree_state": info.GitTreeState, "build_date": info.BuildDate,
 		},
 	})
 	build.Set(1)
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(build, kube.Requests, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(build, kube.Requests, kube.Latency, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return registry
 }
 

@@ -3,16 +3,11 @@ package main
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"kermo.dev/scheduler/internal/config"
 	"kermo.dev/scheduler/internal/explain"
@@ -54,7 +49,11 @@ func (o *explainOptions) run(cmd *cobra.Command, args []string) error {
 			return err
 		}
 	}
-	conn, namespace, err := o.connect()
+	client, namespace, err := kube.LoadUserConfig(o.kubeconfig, o.context)
+	if err != nil {
+		return err
+	}
+	conn, err := kube.NewConn(client)
 	if err != nil {
 		return err
 	}
@@ -70,36 +69,4 @@ func (o *explainOptions) run(cmd *cobra.Command, args []string) error {
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(answer)
-}
-
-// connect finds credentials where kubectl does. Of several files, the first to set something wins.
-func (o *explainOptions) connect() (conn *kube.Conn, namespace string, err error) {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = o.kubeconfig
-	merged := clientcmdapi.NewConfig()
-	for _, path := range slices.Backward(rules.GetLoadingPrecedence()) {
-		file, err := kube.ReadKubeconfig(path)
-		if errors.Is(err, fs.ErrNotExist) && o.kubeconfig == "" {
-			continue
-		} else if err != nil {
-			return nil, "", err
-		}
-		maps.Copy(merged.Clusters, file.Clusters)
-		maps.Copy(merged.AuthInfos, file.AuthInfos)
-		maps.Copy(merged.Contexts, file.Contexts)
-		merged.CurrentContext = cmp.Or(file.CurrentContext, merged.CurrentContext)
-	}
-	if len(merged.Contexts) == 0 {
-		return nil, "", fmt.Errorf("found no context in %s: give --kubeconfig, or set KUBECONFIG", strings.Join(rules.GetLoadingPrecedence(), ", "))
-	}
-	chosen := clientcmd.NewNonInteractiveClientConfig(*merged, o.context, &clientcmd.ConfigOverrides{}, nil)
-	client, err := chosen.ClientConfig()
-	if err != nil {
-		return nil, "", err
-	}
-	if namespace, _, err = chosen.Namespace(); err != nil {
-		return nil, "", err
-	}
-	conn, err = kube.NewConn(client)
-	return conn, namespace, err
 }
