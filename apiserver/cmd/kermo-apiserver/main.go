@@ -116,12 +116,13 @@ func (o *options) run(stopping context.Context, log *zap.Logger) error {
 	})
 	background.Go(func() { announceReady(ctx, log, extended.Ready, registry.Loaded, upkeep.Ready, guard.Ready) })
 
-	metrics.MustRegister(registry)
+	metrics.MustRegister(registry, serving.Certificates(o.flags))
 	metrics.MustRegister(slices.Concat(serving.Metrics(), store.Metrics(), access.Collectors())...)
 
 	mux := http.NewServeMux()
 	health.Install(mux)
 	mux.Handle("/metrics", serve.Metrics(metrics))
+	mux.Handle("GET /debug/clients", &server.Clients)
 	documents := openapi.Handler(registry)
 	documents.Remotes = extended.Aggregator.Remotes
 	mux.Handle("/openapi/", documents)
@@ -131,7 +132,7 @@ func (o *options) run(stopping context.Context, log *zap.Logger) error {
 	}
 	(&discovery.Handler{Registry: registry, Address: o.access.Address, Merge: extended.Aggregator.Merge}).Install(mux)
 	verbs := &rest.Handler{
-		Registry: registry, Admission: admission, Authorize: guard.Authorize,
+		Registry: registry, Admission: serving.Timed(admission), Authorize: guard.Authorize,
 		WatchTimeout: time.Duration(o.watchTimeoutSeconds) * time.Second,
 	}
 

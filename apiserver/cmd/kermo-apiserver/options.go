@@ -23,6 +23,8 @@ import (
 )
 
 type options struct {
+	flags *pflag.FlagSet
+
 	serving    serving.Options
 	store      store.Options
 	resources  resources.Options
@@ -41,6 +43,7 @@ type options struct {
 }
 
 func (o *options) addFlags(flags *pflag.FlagSet) {
+	o.flags = flags
 	o.serving.AddFlags(flags)
 	o.store.AddFlags(flags)
 	o.resources.AddFlags(flags)

@@ -129,5 +129,5 @@ func (g *Guard) Authorizer() *authz.Authorizer { return g.authorizer }
 
 // Collectors returns the metrics of the pipeline.
 func Collectors() []prometheus.Collector {
-	return slices.Concat(flowcontrol.Collectors(), audit.Collectors(), []prometheus.Collector{reload.Reloads, authentications, authorizations})
+	return slices.Concat(flowcontrol.Collectors(), audit.Collectors(), []prometheus.Collector{reload.Reloads, authn.CertificateLife, authentications, authorizations})
 }

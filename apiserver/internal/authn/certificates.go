@@ -61,12 +61,12 @@ func (a *authority) verify(r *http.Request) *peer {
 	connection := request.Connection(r.Context())
 	if known, ok := connection.Load(a); ok {
 		if p := known.(*peer); p.bundle == current && now.Before(p.until) {
-			return p
+			return p.measured(now)
 		}
 	}
 	p := current.verify(r.TLS.PeerCertificates, now)
 	connection.Store(a, p)
-	return p
+	return p.measured(now)
 }
 
 func (b *bundle) verify(presented []*x509.Certificate, now time.Time) *peer {

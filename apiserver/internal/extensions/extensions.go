@@ -76,6 +76,7 @@ func Install(registry *rest.Registry, o *Options, permissions *authz.Authorizer,
 		return nil, err
 	}
 	registry.Add(aggregate.APIServices, custom.Resource, webhook.MutatingConfigurations, webhook.ValidatingConfigurations)
+	metrics.MustRegister(aggregate.Metrics()...)
 	dialer := &callout.Dialer{Registry: registry, ViaEndpoints: o.viaEndpoints}
 	matcher := &match.Matcher{Registry: registry, Authorizer: forCEL(permissions)}
 	e := &Extensions{registry: registry, builtin: map[string]bool{}, webhooks: webhook.New(matcher, dialer, metrics), policies: policy.Install(matcher)}

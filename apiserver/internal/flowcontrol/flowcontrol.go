@@ -90,6 +90,7 @@ func (c *Controller) Admit(ctx context.Context, info *request.Info, header http.
 	}
 	m := s.metrics()
 	m.start(r)
+	info.Excuse(r.started.Sub(r.arrived))
 	done = func() {
 		took := time.Since(r.started)
 		m.finish(r, took)

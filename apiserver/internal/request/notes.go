@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 	"unicode"
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
@@ -23,7 +25,18 @@ type notes struct {
 	mu          sync.Mutex
 	warnings    []string
 	annotations map[string]string
+	excused     atomic.Int64
 }
+
+// Excuse notes time that is not the server's own work, such as a webhook's. The Info may be nil.
+func (i *Info) Excuse(d time.Duration) {
+	if i != nil {
+		i.excused.Add(int64(d))
+	}
+}
+
+// Excused is the sum of what Excuse was told.
+func (i *Info) Excused() time.Duration { return time.Duration(i.excused.Load()) }
 
 // Warn sends text to the client of ctx's request in a Warning header, once however often a
 // write is retried.

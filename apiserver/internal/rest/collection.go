@@ -32,6 +32,7 @@ func (r *Registry) startCollection(k *Kind) *collection {
 	if r.config.Encryption != nil {
 		c.transformer = r.config.Encryption(k.resource())
 	}
+	store.Label(cmp.Or(k.StoragePrefix, k.Plural)+"/", k.resource().Group, k.Plural)
 	c.Cache = watchcache.New(watchcache.Config{
 		Store:  cmp.Or(r.config.Overrides[k.resource()], r.config.Store),
 		Prefix: cmp.Or(k.StoragePrefix, k.Plural) + "/", Namespaced: k.Namespaced,

@@ -40,6 +40,7 @@ func (s *Server) frame(next http.Handler, known func(*request.Info) bool) http.H
 		defer func() {
 			elapsed := time.Since(start)
 			measured.end(recorder.code, elapsed)
+			s.Clients.count(start.Sub(born)+elapsed, info, r, recorder.code)
 			s.logRequest(r, info, recorder.code, elapsed)
 		}()
 		defer s.contain(recorder, r)

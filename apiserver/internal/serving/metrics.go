@@ -3,8 +3,10 @@ package serving
 import (
 	"cmp"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -13,57 +15,141 @@ import (
 )
 
 var (
-	targetLabels = []string{"verb", "group", "version", "resource", "subresource", "scope", "component"}
+	targetLabels   = []string{"verb", "group", "version", "resource", "subresource", "scope", "component"}
+	slowBuckets    = []float64{0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1, 1.25, 1.5, 2, 3, 4, 5, 6, 8, 10, 15, 20, 30, 45, 60}
+	requestBuckets = append([]float64{0.005, 0.025}, slowBuckets...)
 
 	requests = prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "apiserver_request_total", Help: "Requests answered, by what they asked for and their HTTP code.",
-	}, append(targetLabels[:len(targetLabels):len(targetLabels)], "dry_run", "code"))
+	}, slices.Concat(targetLabels, []string{"dry_run", "code"}))
+
+	terminations = prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "apiserver_request_terminations_total", Help: "Requests that the server ended to protect itself: turned away, or out of time.",
+	}, slices.Concat(targetLabels, []string{"code"}))
 
 	durations = prometheus.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "apiserver_request_duration_seconds", Help: "Time from a request's headers to the end of its answer, without long-running requests.",
-		Buckets: []float64{0.005, 0.025, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1, 1.25, 1.5, 2, 3, 4, 5, 6, 8, 10, 15, 20, 30, 45, 60},
-	}, append(targetLabels[:len(targetLabels):len(targetLabels)], "dry_run"))
+		Buckets: requestBuckets,
+	}, slices.Concat(targetLabels, []string{"dry_run"}))
+
+	ownDurations = prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "apiserver_request_sli_duration_seconds", Help: "A request's duration, less its time in admission webhooks and in flow control's queues.",
+		Buckets: slowBuckets,
+	}, targetLabels)
 
 	longRunning = prometheus.NewGaugeVec(prometheus.GaugeOpts{
 		Name: "apiserver_longrunning_requests", Help: "Open watches and streams.",
 	}, targetLabels)
+
+	reading, mutating inflight
+	allSeries         memo[outcome, *series]
 )
 
 // Metrics returns this package's collectors.
 func Metrics() []prometheus.Collector {
-	return []prometheus.Collector{requests, durations, longRunning}
+	return []prometheus.Collector{
+		requests, terminations, durations, ownDurations, longRunning, reading.gauge("readOnly"), mutating.gauge("mutating"), pluginDurations, stepDurations,
+	}
+}
+
+// A memo keeps resolved label sets, so that a request pays one lookup and no allocation for its metrics.
+type memo[K comparable, V any] struct {
+	mu    sync.RWMutex
+	known map[K]V
+}
+
+func (m *memo[K, V]) get(key K) (value V, ok bool) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	value, ok = m.known[key]
+	return value, ok
+}
+
+func (m *memo[K, V]) put(key K, value V) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.known == nil {
+		m.known = map[K]V{}
+	}
+	m.known[key] = value
+}
+
+// A target is the values of targetLabels.
+type target [7]string
+
+type outcome struct {
+	target       target
+	dryRun, long bool
+	code         int
+}
+
+type series struct {
+	count, terminated prometheus.Counter  // terminated is nil for most codes
+	duration, own     prometheus.Observer // nil for long-running requests
+}
+
+func (o outcome) series() *series {
+	if s, ok := allSeries.get(o); ok {
+		return s
+	}
+	for i, label := range o.target {
+		o.target[i] = strings.Clone(label) // or it would keep its whole URL alive
+	}
+	labels, dryRun, code := slices.Clone(o.target[:]), "", strconv.Itoa(o.code)
+	if o.dryRun {
+		dryRun = "All"
+	}
+	s := &series{count: requests.WithLabelValues(append(labels, dryRun, code)...)}
+	// The 429 of an eviction is a disruption budget's answer.
+	if o.code == http.StatusGatewayTimeout || o.code == http.StatusTooManyRequests && labels[4] != "eviction" {
+		s.terminated = terminations.WithLabelValues(append(labels, code)...)
+	}
+	if !o.long {
+		s.duration, s.own = durations.WithLabelValues(append(labels, dryRun)...), ownDurations.WithLabelValues(labels...)
+	}
+	allSeries.put(o, s)
+	return s
 }
 
 type measurement struct {
-	labels []string // the target's, then dry_run
-	open   prometheus.Gauge
+	outcome
+	info *request.Info
+	open prometheus.Gauge // for a long-running request
+	load *inflight        // for any other
 }
 
 // beginMeasuring takes no label from the request but for a resource that is served: anyone can
 // make up paths and methods without end.
 func beginMeasuring(info *request.Info, r *http.Request, known bool) measurement {
-	labels := append(make([]string, 0, 9), verbLabel(info, r), "", "", "", "", "", "", "")
+	m := measurement{info: info, outcome: outcome{target: target{verbLabel(info, r)}, dryRun: info.Query.Has("dryRun"), long: info.LongRunning()}}
 	if known {
-		copy(labels[1:], []string{info.Group, info.Version, info.Resource, info.Subresource, scopeLabel(info), "apiserver"})
+		m.target = target{m.target[0], info.Group, info.Version, info.Resource, info.Subresource, scopeLabel(info), "apiserver"}
 	}
-	if info.Query.Has("dryRun") {
-		labels[7] = "All"
-	}
-	m := measurement{labels: labels}
-	if info.LongRunning() {
-		m.open = longRunning.WithLabelValues(labels[:7]...)
+	if m.long {
+		m.open = longRunning.WithLabelValues(slices.Clone(m.target[:])...)
 		m.open.Inc()
+		return m
 	}
+	if m.load = &mutating; r.Method == http.MethodGet || r.Method == http.MethodHead {
+		m.load = &reading
+	}
+	m.load.enter(uptime())
 	return m
 }
 
 func (m measurement) end(code int, elapsed time.Duration) {
-	requests.WithLabelValues(append(m.labels, strconv.Itoa(cmp.Or(code, http.StatusOK)))...).Inc()
-	if m.open != nil {
+	m.code = cmp.Or(code, http.StatusOK)
+	s := m.series()
+	if s.count.Inc(); s.terminated != nil {
+		s.terminated.Inc()
+	}
+	if m.long {
 		m.open.Dec()
 		return
 	}
-	durations.WithLabelValues(m.labels...).Observe(elapsed.Seconds())
+	m.load.leave()
+	s.duration.Observe(elapsed.Seconds())
+	s.own.Observe(max(elapsed-m.info.Excused(), 0).Seconds())
 }
 
 func verbLabel(info *request.Info, r *http.Request) string {

@@ -17,6 +17,9 @@ import (
 
 // Server is an open port.
 type Server struct {
+	// Clients is the handler of /debug/clients.
+	Clients Clients
+
 	options  Options
 	listener net.Listener
 	log      *zap.Logger

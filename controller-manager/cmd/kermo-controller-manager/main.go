@@ -16,6 +16,7 @@ import (
 
 	"kermo.dev/controller-manager/internal/cache"
 	"kermo.dev/controller-manager/internal/controllers"
+	"kermo.dev/controller-manager/internal/controllers/nodelifecycle"
 	"kermo.dev/controller-manager/internal/loop"
 	"kermo.dev/controller-manager/internal/remote"
 	"kermo.dev/staging/daemon"
@@ -64,6 +65,7 @@ func (o *options) run(ctx context.Context, log *zap.Logger) error {
 		return err
 	}
 	server.Registry.MustRegister(leader.Status)
+	server.Registry.MustRegister(nodelifecycle.Metrics()...)
 	metrics := loop.NewMetrics(server.Registry)
 
 	group, ctx := errgroup.WithContext(ctx)

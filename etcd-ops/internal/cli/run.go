@@ -28,6 +28,7 @@ type daemonFlags struct {
 	options                       keeper.Options
 	storage                       bucket.Options
 	kubeconfig, nodeName, address string
+	profiling                     bool
 }
 
 // runDaemon hands the command line to the frame that all daemons share.
@@ -47,6 +48,7 @@ func (f *daemonFlags) declare(flags *pflag.FlagSet) {
 	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig that may create and patch Events; without it they go only to the log")
 	flags.StringVar(&f.nodeName, "hostname-override", "", "the Node that Events are about, if it is not named as the host")
 	flags.StringVar(&f.address, "metrics-bind-address", "127.0.0.1:2383", "address of /metrics, /livez and /readyz")
+	flags.BoolVar(&f.profiling, "profiling", false, "serve /debug/pprof and /debug/flags/v on the metrics address, which checks no caller")
 }
 
 func (f *daemonFlags) run(ctx context.Context, log *zap.Logger) (err error) {
@@ -78,6 +80,9 @@ func (f *daemonFlags) run(ctx context.Context, log *zap.Logger) (err error) {
 	mux := http.NewServeMux()
 	checks.Install(mux)
 	mux.Handle("/metrics", serve.Metrics(registry))
+	if f.profiling {
+		mux.Handle("/debug/", serve.Debug())
+	}
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return serve.HTTP(ctx, listener, mux) })

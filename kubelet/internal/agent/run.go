@@ -20,6 +20,8 @@ import (
 	"kermo.dev/kubelet/internal/bound"
 	"kermo.dev/kubelet/internal/certs"
 	"kermo.dev/kubelet/internal/config"
+	"kermo.dev/kubelet/internal/cri"
+	"kermo.dev/kubelet/internal/eviction"
 	"kermo.dev/kubelet/internal/plugin"
 	"kermo.dev/kubelet/internal/server"
 	"kermo.dev/kubelet/internal/static"
@@ -171,7 +173,11 @@ func (a *agent) listen(g group) error {
 	a.pods.RegisterMetrics(registry)
 	name := prometheus.NewGauge(prometheus.GaugeOpts{Name: "kubelet_node_name", Help: "The node's name, in a label.", ConstLabels: prometheus.Labels{"node": c.NodeName}})
 	name.Set(1)
-	registry.MustRegister(name, a.stats.VolumeMetrics())
+	registry.MustRegister(name, a.stats.VolumeMetrics(), eviction.Evictions)
+	registry.MustRegister(cri.Metrics()...)
+	if a.identity != nil {
+		registry.MustRegister(a.identity.Metrics()...)
+	}
 	health := &serve.Health{}
 	health.AddReady("runtime", func(context.Context) error {
 		if complaint := a.pods.Health.Report().Runtime; complaint != "" {
@@ -202,6 +208,7 @@ func (a *agent) listen(g group) error {
 	if err != nil {
 		return err
 	}
+	registry.MustRegister(certificate.Metrics()...)
 	g.loop(certificate.Run, a.node.Registered)
 	tlsConfig, err := serve.TLSConfig(certificate.Get, c.TLSMinVersion, c.TLSCipherSuites)
 	if err != nil {

@@ -89,6 +89,7 @@ func (r *rotator) run(ctx context.Context, once bool) {
 		wait := min(time.Until(due(r.current.Load(), r.hosts(), share, time.Now())), time.Minute)
 		if wait <= 0 {
 			if err := r.renew(ctx); err != nil && ctx.Err() == nil {
+				renewErrors[r.role].Inc()
 				r.log.Warn("cannot get a "+r.role+" certificate; trying again", zap.Error(err))
 			}
 			// A success pauses too, or a signer whose certificates are due at once would be flooded.

@@ -2,7 +2,6 @@ package cgroup
 
 import (
 	"path/filepath"
-	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -24,16 +23,8 @@ func (t *Tree) usage(path string) (Usage, bool) {
 	if !t.opts.PerQOS || !t.fs.exists(path) {
 		return Usage{}, false
 	}
-	// read returns the number after key, or with no key the file's first.
 	read := func(controller, file, key string) uint64 {
-		fields := words(filepath.Join(t.fs.dir(controller), path, file))
-		for i, field := range fields {
-			if key == "" || i > 0 && fields[i-1] == key {
-				n, _ := strconv.ParseUint(field, 10, 64)
-				return n
-			}
-		}
-		return 0
+		return after(words(filepath.Join(t.fs.dir(controller), path, file)), key)
 	}
 	u := Usage{Processes: read("pids", "pids.current", "")}
 	var inactive uint64

@@ -78,7 +78,10 @@ func Dial(endpoint string, timeout time.Duration) (*grpc.ClientConn, error) {
 			ctx, cancel = context.WithTimeout(ctx, timeout)
 			defer cancel()
 		}
-		return invoke(ctx, method, req, reply, cc, opts...)
+		start := time.Now()
+		err := invoke(ctx, method, req, reply, cc, opts...)
+		measure(method, start, err)
+		return err
 	}
 	return grpc.NewClient("unix://"+path,
 		grpc.WithTransportCredentials(insecure.NewCredentials()),

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -94,6 +95,7 @@ func (c *Client) follow(ctx context.Context, streaming *atomic.Bool, changed fun
 
 // fingerprints sums up the IDs and states of each pod's sandboxes and containers.
 func (c *Client) fingerprints(ctx context.Context, seed maphash.Seed) (map[types.UID]uint64, error) {
+	defer prometheus.NewTimer(relists).ObserveDuration()
 	sandboxes, err := c.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{})
 	if err != nil {
 		return nil, err

@@ -166,6 +166,7 @@ func (g *Guard) enforceLimits(ctx context.Context) {
 			continue
 		}
 		if why := overLimit(candidate{pod.Pod, g.Stats.Pod(ctx, pod, true)}); why != "" {
+			Evictions.WithLabelValues("ephemeralpodfs.limit").Inc()
 			g.evict(pod.Pod, pods.Verdict{Message: why, Grace: new(time.Duration)})
 		}
 	}
@@ -196,6 +197,7 @@ func (g *Guard) relieve(ctx context.Context, t config.Threshold, crossed crossin
 	r, pod := g.read(ctx)[t.Signal], victim(candidates, t.Signal).pod
 	why := fmt.Sprintf("The node was low on %s: %d left, and the threshold is %d", t.Signal, r.available, t.Level.Of(r.capacity))
 	g.Node.Events.Warn("EvictionThresholdMet", "%s", why)
+	Evictions.WithLabelValues(string(t.Signal)).Inc()
 	g.evict(pod, pods.Verdict{Message: why, Disruption: true, Grace: &grace})
 	for deadline := time.Now().Add(grace + cleanUpPatience); time.Now().Before(deadline) && ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
 		if now := g.Pods.Find(pod.Namespace, pod.Name); now == nil || now.Over && len(now.Seen.Sandboxes) == 0 {

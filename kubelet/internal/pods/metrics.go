@@ -1,6 +1,8 @@
 package pods
 
 import (
+	"time"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -12,6 +14,7 @@ import (
 type Metrics struct {
 	PodStart          prometheus.Histogram
 	ContainersStarted prometheus.Counter
+	rounds            *prometheus.HistogramVec
 }
 
 // RegisterMetrics adds the manager's metrics to a registry. Call it before the first pod.
@@ -20,9 +23,12 @@ func (m *Manager) RegisterMetrics(registry prometheus.Registerer) {
 	m.Metrics = &Metrics{
 		PodStart: with.NewHistogram(prometheus.HistogramOpts{
 			Name: "kubelet_pod_start_duration_seconds", Help: "Time from first seeing a pod until it runs.",
-			Buckets: []float64{0.25, 0.5, 1, 2, 3, 4, 5, 6, 8, 10, 20, 30, 45, 60, 120, 300, 600, 1800},
+			Buckets: []float64{0.5, 1, 2, 3, 4, 5, 6, 8, 10, 20, 30, 45, 60, 120, 180, 240, 300, 360, 480, 600, 900, 1200, 1800, 2700, 3600},
 		}),
 		ContainersStarted: with.NewCounter(prometheus.CounterOpts{Name: "kubelet_started_containers_total", Help: "Containers started."}),
+		rounds: with.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "kubelet_pod_worker_duration_seconds", Help: "Time of a worker's round (sync), or until a new pod's containers ran (create).",
+		}, []string{"operation_type"}),
 	}
 	sum := func(count func(*Pod) int) func() float64 {
 		return func() float64 {
@@ -50,4 +56,8 @@ func (m *Manager) RegisterMetrics(registry prometheus.Registerer) {
 			return n
 		}))
 	}
+}
+
+func (m *Metrics) worked(operation string, since time.Time) {
+	m.rounds.WithLabelValues(operation).Observe(time.Since(since).Seconds())
 }

@@ -87,6 +87,7 @@ func (w *worker) announce(before *corev1.PodStatus) {
 	}
 	if before.Phase == corev1.PodPending && w.status.Phase == corev1.PodRunning {
 		w.m.Metrics.PodStart.Observe(time.Since(w.born).Seconds())
+		w.m.Metrics.worked("create", w.born)
 	}
 }
 

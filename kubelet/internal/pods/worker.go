@@ -135,6 +135,7 @@ func (w *worker) run(ctx context.Context) {
 
 // sync is one round. It returns when the next is due if nothing happens.
 func (w *worker) sync(ctx context.Context, mail mailbox) time.Time {
+	defer w.m.Metrics.worked("sync", time.Now())
 	if err := w.observe(ctx); err != nil {
 		// The last status stands: a runtime that is away says nothing about the pod.
 		if ctx.Err() == nil {

@@ -57,6 +57,7 @@ func New(log *zap.Logger, c *config.Config, conn *kube.Conn, runtime *cri.Client
 		s.authz = serve.NewAuthorizer(conn, c.Authorization.Webhook.CacheAuthorizedTTL.Duration, c.Authorization.Webhook.CacheUnauthorizedTTL.Duration)
 	}
 
+	s.Mux.HandleFunc("GET /metrics/host/{daemon}", s.relayMetrics)
 	s.Mux.HandleFunc("GET /pods", s.listPods)
 	s.Mux.HandleFunc("GET /pods/{$}", s.listPods)
 	s.Mux.HandleFunc("GET /configz", func(w http.ResponseWriter, _ *http.Request) {

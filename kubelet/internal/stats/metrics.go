@@ -131,6 +131,16 @@ func (c *Collector) containerMetrics(p page, s *statsapi.Summary) {
 			p.add("container_fs_usage_bytes", "Size of the writable layer.", l, number(container.Rootfs.UsedBytes), never)
 			p.add("container_spec_memory_limit_bytes", "Memory limit; 0 for none.", l, float64(run.Resources.GetMemoryLimitInBytes()), never)
 			p.add("container_spec_cpu_shares", "Processor shares.", l, float64(run.Resources.GetCpuShares()), never)
+			detail, found := c.Pods.Cgroups.ContainerDetail(pod.Pod, run.ID)
+			if found {
+				p.add("container_memory_cache", "Page cache.", l, float64(detail.Cache), never)
+				p.add("container_memory_swap", "Swap used.", l, float64(detail.Swap), never)
+			}
+			if found && run.Resources.GetCpuQuota() > 0 {
+				p.add("container_cpu_cfs_periods_total", "Periods of the quota in which it ran.", l, float64(detail.Periods), never)
+				p.add("container_cpu_cfs_throttled_periods_total", "Periods in which it used up the quota.", l, float64(detail.ThrottledPeriods), never)
+				p.add("container_cpu_cfs_throttled_seconds_total", "Time spent waiting for more quota.", l, float64(detail.ThrottledNanos)/1e9, never)
+			}
 			if quota := run.Resources.GetCpuQuota(); quota > 0 {
 				p.add("container_spec_cpu_quota", "Processor quota in microseconds.", l, float64(quota), never)
 				p.add("container_spec_cpu_period", "Period of the quota in microseconds.", l, float64(run.Resources.CpuPeriod), never)

@@ -23,6 +23,7 @@ import (
 type flags struct {
 	netd.Options
 	kubeconfig, master, clusterCIDR, address string
+	profiling                                bool
 }
 
 func main() {
@@ -46,6 +47,7 @@ func (f *flags) declare(fs *pflag.FlagSet) {
 	fs.StringVar(&f.CNIDir, "cni-conf-dir", "/etc/cni/net.d", "where the container runtime looks for CNI configuration")
 	fs.StringVar(&f.ReadyFile, "ready-file", "", "a file under the host's /run without which no pod starts, so that after a reboot none starts before its policies apply")
 	fs.StringVar(&f.address, "metrics-bind-address", "127.0.0.1:10247", "address of /metrics, /livez and /readyz; empty for none")
+	fs.BoolVar(&f.profiling, "profiling", false, "serve /debug/pprof and /debug/flags/v on the metrics address, which checks no caller")
 }
 
 func (f *flags) check() (err error) {
@@ -83,6 +85,9 @@ func (f *flags) run(ctx context.Context, log *zap.Logger) error {
 	mux := http.NewServeMux()
 	checks.Install(mux)
 	mux.Handle("/metrics", serve.Metrics(registry))
+	if f.profiling {
+		mux.Handle("/debug/", serve.Debug())
+	}
 
 	group, ctx := errgroup.WithContext(ctx)
 	go conn.TrackServers(ctx)

@@ -7,6 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"kermo.dev/proxy/internal/settings"
+	"kermo.dev/proxy/internal/sysctl"
 )
 
 // metrics has upstream's names, where upstream has the same figure.
@@ -27,6 +28,12 @@ func newMetrics(registry prometheus.Registerer, mode settings.Mode) *metrics {
 	failures := "kubeproxy_sync_proxy_rules_nftables_sync_failures_total"
 	if mode == settings.IPTables {
 		failures = "kubeproxy_sync_proxy_rules_iptables_restore_failures_total"
+	}
+	for name, setting := range map[string]string{"entries": "count", "entries_limit": "max"} {
+		with.NewGaugeFunc(prometheus.GaugeOpts{Name: "kermo_proxy_conntrack_" + name, Help: "The kernel's nf_conntrack_" + setting + "."}, func() float64 {
+			value, _ := sysctl.Get("net/netfilter/nf_conntrack_" + setting) // 0 until the kernel tracks connections
+			return float64(value)
+		})
 	}
 	return &metrics{
 		duration: with.NewHistogramVec(prometheus.HistogramOpts{Name: "kubeproxy_sync_proxy_rules_duration_seconds",

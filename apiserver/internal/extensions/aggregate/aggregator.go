@@ -60,6 +60,7 @@ func (a *Aggregator) observe(_, name string, s *apiService) {
 	defer a.Wake()
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	measure(name, a.known[name], s)
 	if a.known[name] = s; s == nil {
 		delete(a.known, name)
 	}

@@ -14,6 +14,7 @@ import (
 type metrics struct {
 	duration             *prometheus.HistogramVec
 	rejections, failOpen *prometheus.CounterVec
+	lastCall             *prometheus.GaugeVec
 }
 
 func newMetrics(registerer prometheus.Registerer) *metrics {
@@ -29,6 +30,9 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 		failOpen: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "apiserver_admission_webhook_fail_open_count", Help: "Requests that went on although a webhook failed.",
 		}, []string{"name", "type"}),
+		lastCall: factory.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "kermo_webhook_last_call_timestamp_seconds", Help: "When a call to an admission webhook last was ok, slow (over a second) or failed.",
+		}, []string{"name", "result"}),
 	}
 }
 
@@ -38,6 +42,13 @@ func (m *metrics) observe(p *phase, h *hook, took time.Duration, failed bool, ve
 		sort = "admit"
 	}
 	m.duration.WithLabelValues(h.Name, sort, operation, strconv.FormatBool(verdict != nil)).Observe(took.Seconds())
+	result := "ok"
+	if failed {
+		result = "failed"
+	} else if took > time.Second {
+		result = "slow"
+	}
+	m.lastCall.WithLabelValues(h.Name, result).SetToCurrentTime()
 	switch {
 	case verdict != nil:
 		errorType := "no_error"

@@ -23,6 +23,7 @@ type monitor struct {
 	pulses      map[types.UID]*pulse
 	lastTainted map[string]time.Time // by zone
 	allLost     bool
+	measured    map[string]zone
 }
 
 // pulse is a node's last sign of life. The node's own times are only compared for change, since its clock may be wrong.
@@ -60,6 +61,7 @@ func (m *monitor) plan(p *loop.Plan) {
 		}
 		zones[topology.GetZoneKey(node)] = z
 	}
+	m.measure(zones)
 
 	// When every node looks lost, the fault is more likely ours, and evicting would have nowhere to go.
 	allLost := len(zones) > 0 && !anyReady

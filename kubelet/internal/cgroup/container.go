@@ -1,0 +1,48 @@
+package cgroup
+
+import (
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Detail is what a container's cgroup tells and the runtime's statistics do not.
+type Detail struct {
+	Periods, ThrottledPeriods, ThrottledNanos uint64
+	Cache, Swap                               uint64
+}
+
+// ContainerDetail reads a container's cgroup. It reports false if there is none.
+func (t *Tree) ContainerDetail(pod *corev1.Pod, id string) (Detail, bool) {
+	// Each runtime and driver puts something else around the ID.
+	names := []string{id, "cri-containerd-" + id + ".scope", "crio-" + id + ".scope", "crio-" + id}
+	parent := t.Path(pod)
+	i := slices.IndexFunc(names, func(name string) bool { return t.fs.exists(filepath.Join(parent, name)) })
+	if i < 0 {
+		return Detail{}, false
+	}
+	read := func(controller, file string) []string {
+		return words(filepath.Join(t.fs.dir(controller), parent, names[i], file))
+	}
+	cpu, memory := read("cpu", "cpu.stat"), read("memory", "memory.stat")
+	d := Detail{Periods: after(cpu, "nr_periods"), ThrottledPeriods: after(cpu, "nr_throttled")}
+	if t.fs.v2 {
+		d.ThrottledNanos, d.Cache, d.Swap = after(cpu, "throttled_usec")*1000, after(memory, "file"), after(read("memory", "memory.swap.current"), "")
+	} else {
+		d.ThrottledNanos, d.Cache, d.Swap = after(cpu, "throttled_time"), after(memory, "total_cache"), after(memory, "total_swap")
+	}
+	return d, true
+}
+
+// after returns the number after key, or with no key the first.
+func after(fields []string, key string) uint64 {
+	for i, field := range fields {
+		if key == "" || i > 0 && fields[i-1] == key {
+			n, _ := strconv.ParseUint(field, 10, 64)
+			return n
+		}
+	}
+	return 0
+}
