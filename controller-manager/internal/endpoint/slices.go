@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -85,8 +86,9 @@ type draft struct {
 
 // Pack plans the fewest writes that turn the existing slices into the wanted ones, since every write goes to
 // every node: endpoints stay where they are, and new ones fill the slices that are written anyway.
-// Meta holds the labels, annotations and owner that each slice is to have.
-func (w Wanted) Pack(p *loop.Plan, existing []*discoveryv1.EndpointSlice, meta metav1.ObjectMeta, limit int) {
+// Meta holds the labels, annotations and owner that each slice is to have. Trigger, unless it is zero,
+// is when the cause of the change happened: proxies measure their latency from it.
+func (w Wanted) Pack(p *loop.Plan, existing []*discoveryv1.EndpointSlice, meta metav1.ObjectMeta, limit int, trigger time.Time) {
 	byGroup := map[string][]*discoveryv1.EndpointSlice{}
 	for _, slice := range existing {
 		key := groupKey(slice.AddressType, slice.Ports)
@@ -108,6 +110,7 @@ func (w Wanted) Pack(p *loop.Plan, existing []*discoveryv1.EndpointSlice, meta m
 		}
 		if d.seen == nil {
 			d.next.ObjectMeta = meta
+			stamp(d.next, trigger)
 			p.Create(d.next)
 			continue
 		}
@@ -115,15 +118,23 @@ func (w Wanted) Pack(p *loop.Plan, existing []*discoveryv1.EndpointSlice, meta m
 		d.next.Labels, d.next.OwnerReferences = meta.Labels, meta.OwnerReferences
 		if meta.Annotations != nil {
 			d.next.Annotations = meta.Annotations
-		} else if d.changed { // upstream's stamp would be stale, and proxies would report the difference as latency
-			d.next.Annotations = maps.Clone(d.seen.Annotations)
-			delete(d.next.Annotations, corev1.EndpointsLastChangeTriggerTime)
+		} else if d.changed {
+			stamp(d.next, trigger)
 		}
 		p.Update(d.seen, d.next)
 	}
 	p.Then() // an endpoint that moves is never absent in between
 	for _, slice := range spare {
 		p.Delete(slice)
+	}
+}
+
+func stamp(slice *discoveryv1.EndpointSlice, trigger time.Time) {
+	slice.Annotations = maps.Clone(slice.Annotations)
+	if trigger.IsZero() {
+		delete(slice.Annotations, corev1.EndpointsLastChangeTriggerTime)
+	} else {
+		metav1.SetMetaDataAnnotation(&slice.ObjectMeta, corev1.EndpointsLastChangeTriggerTime, trigger.UTC().Format(time.RFC3339Nano))
 	}
 }
 

@@ -3,9 +3,12 @@
 package endpointslice
 
 import (
+	"time"
+
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"kermo.dev/controller-manager/internal/api"
 	"kermo.dev/controller-manager/internal/cache"
@@ -50,8 +53,9 @@ func Setup(c *loop.Controller, limit int) {
 
 func (c *controller) plan(p *loop.Plan, service *corev1.Service) {
 	wanted := endpoint.Wanted{}
+	var pods []*corev1.Pod
 	if endpoint.HasPods(service) {
-		pods := c.podsOf(service)
+		pods = c.podsOf(service)
 		for _, family := range service.Spec.IPFamilies {
 			c.add(p, wanted, service, pods, family)
 		}
@@ -64,7 +68,31 @@ func (c *controller) plan(p *loop.Plan, service *corev1.Service) {
 	labels[discoveryv1.LabelServiceName], labels[discoveryv1.LabelManagedBy] = service.Name, manager
 	wanted.Pack(p, existing, metav1.ObjectMeta{
 		Namespace: service.Namespace, GenerateName: service.Name + "-", Labels: labels, OwnerReferences: api.ControlledBy(service),
-	}, c.limit)
+	}, c.limit, trigger(pods, existing, p.Now))
+}
+
+// trigger is the earliest change of readiness that the slices do not show yet, or zero. A pod that is new to
+// them counts only if it has just become ready: it may have been so for days before a Service selected it.
+func trigger(pods []*corev1.Pod, existing []*discoveryv1.EndpointSlice, now time.Time) (earliest time.Time) {
+	serving := make(map[types.UID]bool, len(pods))
+	for _, slice := range existing {
+		for _, e := range slice.Endpoints {
+			if e.TargetRef != nil && e.Conditions.Serving != nil {
+				serving[e.TargetRef.UID] = *e.Conditions.Serving
+			}
+		}
+	}
+	for _, pod := range pods {
+		shown, listed := serving[pod.UID]
+		if shown == workload.Ready(pod) {
+			continue
+		}
+		ready := workload.Find(pod.Status.Conditions, func(c *corev1.PodCondition) bool { return c.Type == corev1.PodReady })
+		if ready != nil && (listed || now.Sub(ready.LastTransitionTime.Time) < 10*time.Second) && (earliest.IsZero() || ready.LastTransitionTime.Time.Before(earliest)) {
+			earliest = ready.LastTransitionTime.Time
+		}
+	}
+	return earliest
 }
 
 func (c *controller) add(p *loop.Plan, wanted endpoint.Wanted, service *corev1.Service, pods []*corev1.Pod, family corev1.IPFamily) {

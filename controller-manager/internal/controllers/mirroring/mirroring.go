@@ -6,6 +6,7 @@ package mirroring
 import (
 	"maps"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -29,7 +30,7 @@ func Setup(c *loop.Controller, limit int) {
 		if source != nil && service != nil && len(service.Spec.Selector) == 0 && source.DeletionTimestamp == nil && source.Labels[discoveryv1.LabelSkipMirror] != "true" {
 			wanted, meta = mirror(p, source, limit), metaFor(source)
 		}
-		wanted.Pack(p, slicesOf(key.Namespace, key.Name), meta, limit)
+		wanted.Pack(p, slicesOf(key.Namespace, key.Name), meta, limit, time.Time{})
 	}
 }
 
