@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"net/http"
 	"slices"
 	"strconv"
 	"time"
@@ -13,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/streaming/pkg/httpstream/wsstream"
 
 	"kermo.dev/apiserver/internal/request"
 	"kermo.dev/apiserver/internal/watchcache"
@@ -46,13 +46,20 @@ func (x *exchange) watch() error {
 	}
 	defer stream.Stop()
 
-	out := x.beginEvents(timeout + lastWords)
-	err = out.sendInitial(initial, after, o)
-	if err == nil {
-		err = out.follow(ctx, stream, o.AllowWatchBookmarks)
+	send := func(to eventSink) {
+		out := &events{exchange: x, sink: to}
+		err := out.sendInitial(initial, after, o)
+		if err == nil {
+			err = out.follow(ctx, stream, o.AllowWatchBookmarks)
+		}
+		if !out.broken && ctx.Err() == nil && !errors.Is(err, watchcache.ErrInterrupted) {
+			_ = out.sendObject(watch.Error, statusForm, request.StatusOf(err)) // the watch is over either way
+		}
 	}
-	if !out.broken && ctx.Err() == nil && !errors.Is(err, watchcache.ErrInterrupted) {
-		_ = out.sendObject(watch.Error, statusForm, request.StatusOf(err)) // the watch is over either way
+	if deadline := time.Now().Add(timeout + lastWords); wsstream.IsWebSocketRequest(x.r) {
+		x.overWebSocket(deadline, cancel, send)
+	} else {
+		send(x.overBody(deadline))
 	}
 	return nil
 }
@@ -84,22 +91,9 @@ func (x *exchange) initialState(ctx context.Context, o listOptions) ([]watchcach
 // events is the sending side of one watch.
 type events struct {
 	*exchange
-	control     *http.ResponseController
+	sink        eventSink
 	sentColumns bool
 	broken      bool // the client is gone
-}
-
-func (x *exchange) beginEvents(limit time.Duration) *events {
-	out := &events{exchange: x, control: http.NewResponseController(x.w)}
-	contentType := x.answer.media
-	if contentType == runtime.ContentTypeProtobuf {
-		contentType += ";stream=watch"
-	}
-	x.w.Header().Set("Content-Type", contentType)
-	x.info.SendWarnings(x.w.Header())
-	_ = out.control.SetWriteDeadline(time.Now().Add(limit)) // every writer of a real connection supports it
-	x.w.WriteHeader(http.StatusOK)
-	return out
 }
 
 func (out *events) sendInitial(initial []watchcache.Event, revision int64, o listOptions) error {
@@ -217,10 +211,7 @@ func (out *events) appendEvent(dst []byte, eventType watch.EventType, f *form, m
 }
 
 func (out *events) flush(frames []byte) error {
-	_, err := out.w.Write(frames)
-	if err == nil {
-		err = out.control.Flush()
-	}
+	err := out.sink(frames)
 	out.broken = err != nil
 	return err
 }
