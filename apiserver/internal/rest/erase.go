@@ -120,7 +120,7 @@ func (d Declaration[P]) kind() *Kind {
 	}
 	if c := d.StoredAs; c != nil {
 		e.StoredAs = &Conversion[Object]{
-			Resource: c.Resource, Fields: c.Fields, Restore: c.Restore,
+			Resource: c.Resource, Fields: c.Fields, Restore: c.Restore, FromAll: c.FromAll,
 			To: func(ctx context.Context, obj Object) (Object, error) { return c.To(ctx, typed[P](obj)) },
 			From: func(ctx context.Context, stored Object) (Object, error) {
 				obj, err := c.From(ctx, stored)

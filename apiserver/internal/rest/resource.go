@@ -188,6 +188,8 @@ type Conversion[P any] struct {
 	From     func(ctx context.Context, stored Object) (P, error)
 	// Restore, if set, gives the result of To what the object that it replaces has and this version cannot say.
 	Restore func(converted, before Object)
+	// FromAll, if set, is From for a part of a list, where each call is costly.
+	FromAll func(ctx context.Context, stored []Object) ([]Object, error)
 	// Fields maps the names in this version's field selectors to those of the stored resource.
 	Fields map[string]string
 }

@@ -84,9 +84,14 @@ func (k *Kind) object(ctx context.Context, entry *watchcache.Entry) (Object, err
 	return k.fromStored(ctx, stored)
 }
 
+// isCached reports whether an entry's bytes are in this kind's version.
+func (k *Kind) isCached(entry *watchcache.Entry) bool {
+	return k.StoredAs == nil || k.form.jsonHead != nil && bytes.HasPrefix(entry.Wire, k.form.jsonHead)
+}
+
 // message returns an entry's bytes in this kind's version.
 func (k *Kind) message(ctx context.Context, entry *watchcache.Entry) ([]byte, error) {
-	if k.StoredAs == nil || k.form.jsonHead != nil && bytes.HasPrefix(entry.Wire, k.form.jsonHead) {
+	if k.isCached(entry) {
 		return entry.Wire, nil
 	}
 	obj, err := k.object(ctx, entry)
@@ -97,10 +102,44 @@ func (k *Kind) message(ctx context.Context, entry *watchcache.Entry) ([]byte, er
 }
 
 func (k *Kind) messages(ctx context.Context, entries []*watchcache.Entry) ([][]byte, error) {
+	if k.StoredAs != nil && k.StoredAs.FromAll != nil {
+		return k.messagesInBatches(ctx, entries)
+	}
 	messages := make([][]byte, len(entries))
 	for i, entry := range entries {
 		var err error
 		if messages[i], err = k.message(ctx, entry); err != nil {
+			return nil, err
+		}
+	}
+	return messages, nil
+}
+
+// batchBytes of stored objects are converted in one call, and are all that is held decoded.
+const batchBytes = 1 << 20
+
+func (k *Kind) messagesInBatches(ctx context.Context, entries []*watchcache.Entry) ([][]byte, error) {
+	messages := make([][]byte, len(entries))
+	for next := 0; next < len(entries); {
+		var places []int
+		var batch []Object
+		for size := 0; next < len(entries) && size < batchBytes; next++ {
+			entry := entries[next]
+			if k.isCached(entry) {
+				messages[next] = entry.Wire
+				continue
+			}
+			stored, err := k.collection.Decode(entry)
+			if err != nil {
+				return nil, err
+			}
+			places, batch, size = append(places, next), append(batch, stored), size+len(entry.Wire)
+		}
+		converted, err := k.StoredAs.FromAll(ctx, batch)
+		for i := 0; err == nil && i < len(places); i++ {
+			messages[places[i]], err = k.form.marshal(converted[i])
+		}
+		if err != nil {
 			return nil, err
 		}
 	}

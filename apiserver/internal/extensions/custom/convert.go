@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	crdv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -18,6 +19,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"kermo.dev/apiserver/internal/extensions/callout"
+	"kermo.dev/apiserver/internal/rest"
 )
 
 const conversionTimeout = 30 * time.Second
@@ -48,26 +50,63 @@ func newConverter(dialer *callout.Dialer, d *crd) *converter {
 }
 
 // convert returns a new object in the version to, without the fields that it does not know.
-func (c *converter) convert(ctx context.Context, obj object, to *version) (converted object, err error) {
-	apiVersion := to.kind.GroupVersion().String()
-	if obj.GetAPIVersion() == apiVersion {
-		return obj.DeepCopy(), nil
+func (c *converter) convert(ctx context.Context, obj object, to *version) (object, error) {
+	converted, err := c.convertAll(ctx, []rest.Object{obj}, to)
+	if err != nil {
+		return nil, err
 	}
-	if c.webhook == nil {
-		converted = obj.DeepCopy()
-		converted.SetAPIVersion(apiVersion)
-	} else if converted, err = c.call(ctx, obj, apiVersion); err != nil {
-		return nil, fmt.Errorf("conversion webhook for %s failed on %q, from %s to %s: %w", c.definition, obj.GetName(), obj.GetAPIVersion(), apiVersion, err)
-	}
-	_, err = to.coerce(converted, true)
-	return converted, err
+	return converted[0].(object), nil
 }
 
-func (c *converter) call(ctx context.Context, obj object, apiVersion string) (object, error) {
+// convertAll is convert for many objects, with one call of the webhook.
+func (c *converter) convertAll(ctx context.Context, all []rest.Object, to *version) ([]rest.Object, error) {
+	apiVersion := to.kind.GroupVersion().String()
+	converted := make([]rest.Object, len(all))
+	var places []int
+	var others []object
+	for i, stored := range all {
+		if obj := stored.(object); obj.GetAPIVersion() == apiVersion {
+			converted[i] = obj.DeepCopy()
+		} else {
+			places, others = append(places, i), append(others, obj)
+		}
+	}
+	if len(others) == 0 {
+		return converted, nil
+	}
+	results, err := c.call(ctx, others, apiVersion)
+	if err != nil {
+		what := strconv.Quote(others[0].GetName())
+		if len(others) > 1 {
+			what = fmt.Sprintf("%d objects, the first of them %s", len(others), what)
+		}
+		return nil, fmt.Errorf("conversion webhook for %s failed on %s, from %s to %s: %w", c.definition, what, others[0].GetAPIVersion(), apiVersion, err)
+	}
+	for i, obj := range results {
+		if _, err := to.coerce(obj, true); err != nil {
+			return nil, err
+		}
+		converted[places[i]] = obj
+	}
+	return converted, nil
+}
+
+func (c *converter) call(ctx context.Context, all []object, apiVersion string) ([]object, error) {
+	converted := make([]object, len(all))
+	if c.webhook == nil {
+		for i, obj := range all {
+			converted[i] = obj.DeepCopy()
+			converted[i].SetAPIVersion(apiVersion)
+		}
+		return converted, nil
+	}
 	// The two versions of a review have the same JSON.
 	review := &crdv1.ConversionReview{
 		TypeMeta: metav1.TypeMeta{APIVersion: crdv1.GroupName + "/" + c.reviewVersion, Kind: "ConversionReview"},
-		Request:  &crdv1.ConversionRequest{UID: uuid.NewUUID(), DesiredAPIVersion: apiVersion, Objects: []runtime.RawExtension{{Object: obj}}},
+		Request:  &crdv1.ConversionRequest{UID: uuid.NewUUID(), DesiredAPIVersion: apiVersion},
+	}
+	for _, obj := range all {
+		review.Request.Objects = append(review.Request.Objects, runtime.RawExtension{Object: obj})
 	}
 	reply, err := callout.Post(ctx, c.webhook, conversionTimeout, review)
 	if err != nil {
@@ -80,18 +119,24 @@ func (c *converter) call(ctx context.Context, obj object, apiVersion string) (ob
 		return nil, errors.New("its reply lacks the apiVersion, kind and uid of the request")
 	case answer.Result.Status != metav1.StatusSuccess:
 		return nil, fmt.Errorf("it reports %q: %s", answer.Result.Status, answer.Result.Message)
-	case len(answer.ConvertedObjects) != 1:
-		return nil, fmt.Errorf("it returned %d objects for one", len(answer.ConvertedObjects))
+	case len(answer.ConvertedObjects) != len(all):
+		return nil, fmt.Errorf("it returned %d objects for %d", len(answer.ConvertedObjects), len(all))
 	}
-	converted := &unstructured.Unstructured{}
-	if err := converted.UnmarshalJSON(reply.Response.ConvertedObjects[0].Raw); err != nil {
-		return nil, err
+	for i, obj := range all {
+		got := &unstructured.Unstructured{}
+		if err := got.UnmarshalJSON(reply.Response.ConvertedObjects[i].Raw); err != nil {
+			return nil, err
+		}
+		if got.GetAPIVersion() != apiVersion || got.GetKind() != obj.GetKind() ||
+			got.GetName() != obj.GetName() || got.GetNamespace() != obj.GetNamespace() || got.GetUID() != obj.GetUID() {
+			return nil, fmt.Errorf("for %q it returned another object: %s %s %q", obj.GetName(), got.GetAPIVersion(), got.GetKind(), got.GetName())
+		}
+		if err := restoreMetadata(got, obj); err != nil {
+			return nil, err
+		}
+		converted[i] = got
 	}
-	if converted.GetAPIVersion() != apiVersion || converted.GetKind() != obj.GetKind() ||
-		converted.GetName() != obj.GetName() || converted.GetNamespace() != obj.GetNamespace() || converted.GetUID() != obj.GetUID() {
-		return nil, fmt.Errorf("it returned another object: %s %s %q", converted.GetAPIVersion(), converted.GetKind(), converted.GetName())
-	}
-	return converted, restoreMetadata(converted, obj)
+	return converted, nil
 }
 
 // restoreMetadata lets a webhook change labels and annotations, and no other metadata.

@@ -74,6 +74,11 @@ func declare(d *crd, c *converter, s *serving) []resource {
 				return c.convert(ctx, stored.(object), v)
 			},
 		}
+		if mixed {
+			r.StoredAs.FromAll = func(ctx context.Context, stored []rest.Object) ([]rest.Object, error) {
+				return c.convertAll(ctx, stored, v)
+			}
+		}
 		for name := range r.Fields {
 			r.StoredAs.Fields[name] = v.Name + "/" + name
 		}
