@@ -15,6 +15,8 @@ import (
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
+
+	"kermo.dev/staging/gather"
 )
 
 // serviceName is in the certificate of every API server of a cluster and of nothing else. A server's
@@ -53,10 +55,12 @@ func (c *Conn) newRoute(address string) (*route, error) {
 		defer cancel()
 		defer context.AfterFunc(open, cancel)()
 		conn, err := c.config.Dial(ctx, network, address)
-		if open.Err() == nil {
-			return conn, err
-		}
-		if err == nil {
+		switch {
+		case open.Err() == nil && err == nil:
+			return gather.New(conn), nil
+		case open.Err() == nil:
+			return nil, err
+		case err == nil:
 			_ = conn.Close() // nothing was written
 		}
 		return nil, errAbandoned

@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"kermo.dev/apiserver/internal/request"
+	"kermo.dev/staging/gather"
 )
 
 // Server is an open port.
@@ -40,7 +41,7 @@ func Listen(o Options, log *zap.Logger) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening --secure-port: %w", err)
 	}
-	return &Server{options: o, listener: tls.NewListener(listener, config), log: log}, nil
+	return &Server{options: o, listener: tls.NewListener(gather.Listener{Listener: listener}, config), log: log}, nil
 }
 
 // Serve answers requests until ctx ends. It then ends the long-running ones, cleanly, and gives the
