@@ -94,7 +94,7 @@ func trimPod(pod *corev1.Pod) {
 	pod.Spec.SecurityContext, pod.Spec.TopologySpreadConstraints = nil, nil
 	for _, statuses := range [][]corev1.ContainerStatus{pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses} {
 		for i, s := range statuses {
-			statuses[i] = corev1.ContainerStatus{Name: s.Name, State: s.State, RestartCount: s.RestartCount, Resources: s.Resources}
+			statuses[i] = corev1.ContainerStatus{Name: s.Name, State: s.State, RestartCount: s.RestartCount, Resources: s.Resources, AllocatedResources: s.AllocatedResources}
 		}
 	}
 }
