@@ -5,8 +5,11 @@ package controllers_test
 
 import (
 	"bytes"
+	"crypto/tls"
 	"flag"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"path"
 	"slices"
 	"strings"
@@ -216,6 +219,15 @@ func (s *scenario) is(what, paths, want string) {
 func (s *scenario) kubectl(args ...string) string {
 	s.t.Helper()
 	return s.Kubectl(s.t, append(args, "--namespace="+s.ns)...)
+}
+
+// serve runs a webhook with a certificate from the cluster's CA, and returns its URL.
+func (s *scenario) serve(handle http.HandlerFunc) string {
+	server := httptest.NewUnstartedServer(handle)
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{s.CA.Server(s.t, "127.0.0.1").TLS(s.t)}}
+	server.StartTLS()
+	s.t.Cleanup(server.Close)
+	return server.URL
 }
 
 // Paths that many scenarios use.

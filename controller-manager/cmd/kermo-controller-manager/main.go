@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -27,6 +28,9 @@ import (
 
 // parallelWrites is how many writes of one plan may be under way at once.
 const parallelWrites = 32
+
+// longestDrain is how long a clean stop waits, at most, for the writes that are under way.
+const longestDrain = 20 * time.Second
 
 func main() {
 	o := defaultOptions()
@@ -72,18 +76,27 @@ func (o *options) run(ctx context.Context, log *zap.Logger) error {
 	go cluster.Conn.TrackServers(ctx)
 	group.Go(func() error { return server.Run(ctx) })
 	group.Go(func() error {
-		return leader.Run(ctx, leaseConn, o.election, func(ctx context.Context) error {
-			o.lead(ctx, cluster, selected, metrics, log)
+		err := leader.Run(ctx, leaseConn, o.election, func(leading context.Context) error {
+			// No successor can start within this time, even if renewals have just stopped.
+			drain := remote.NewDrain(leading, ctx, min(o.election.LeaseDuration-o.election.RenewDeadline, longestDrain))
+			if o.lead(leading, cluster, drain, selected, metrics, log); drain.Cut() {
+				return leader.ErrUnfinished
+			}
 			return nil
 		})
+		if errors.Is(err, leader.ErrUnfinished) {
+			log.Warn("leaving the lease to expire", zap.Error(err))
+			return nil
+		}
+		return err
 	})
 	daemon.Ready()
 	return group.Wait()
 }
 
-// lead runs the controllers until ctx ends, which also cancels every write that is under way.
+// lead runs the controllers until ctx ends and the writes that are under way have drained.
 // The caches start here too, so a standby uses little memory and a new leader never sees an old list.
-func (o *options) lead(ctx context.Context, cluster *remote.Cluster, selected []controllers.Entry, metrics *loop.Metrics, log *zap.Logger) {
+func (o *options) lead(ctx context.Context, cluster *remote.Cluster, drain *remote.Drain, selected []controllers.Entry, metrics *loop.Metrics, log *zap.Logger) {
 	caches := cache.NewSet()
 	parts := []func(){func() { cluster.Feed(ctx, caches, log) }}
 	var names []string
@@ -106,7 +119,7 @@ func (o *options) lead(ctx context.Context, cluster *remote.Cluster, selected []
 		}
 		recorder, queue := kube.NewRecorder(cluster.Conn, name, ""), loop.NewWorkQueue(entry.Queue, metrics)
 		c := loop.New(loop.Env{
-			Caches: caches, Server: cluster.Server(account, limiter), Queue: queue, Log: log.Named(entry.Name),
+			Caches: caches, Server: drain.Guard(cluster.Server(account, limiter)), Queue: queue, Log: log.Named(entry.Name),
 			Now: time.Now, Suffix: func() string { return rand.String(5) }, Parallel: parallelWrites,
 			Record: func(about corev1.ObjectReference, kind, reason, message string) {
 				recorder.Eventf(about, kind, reason, "%s", message)
