@@ -105,7 +105,10 @@ var All = []Entry{
 		func(c *loop.Controller, config *Config) { nodeipam.Setup(c, config.PodPools, config.ServiceRanges) }},
 	{"node-lifecycle", "nodelifecycle", "node-controller", "node_lifecycle_controller", "",
 		func(c *loop.Controller, config *Config) { nodelifecycle.Setup(c, config.Nodes) }},
-	{"taint-eviction", "", "node-controller", "noexec_taint_pod", "", plain(tainteviction.Setup)},
+	{"taint-eviction", "", "node-controller", "noexec_taint_pod", "",
+		func(c *loop.Controller, config *Config) {
+			tainteviction.Setup(c, config.Nodes.GracePeriod+2*config.Nodes.MonitorPeriod)
+		}},
 
 	// Services
 	{"endpointslice", "", "endpointslice-controller", "endpoint_slice", "concurrent-service-endpoint-syncs",

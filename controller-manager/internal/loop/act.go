@@ -17,9 +17,9 @@ const maxNamePrefix = 58
 
 type outcome struct {
 	api.Write
-	resourceVersion string
-	err             error
-	nameTaken       bool
+	resourceVersion  string
+	err              error
+	nameTaken, drawn bool
 }
 
 // act carries out a plan's stages. It reports whether anything changed, and the failure that stopped it.
@@ -33,7 +33,7 @@ func (c *Controller) act(ctx context.Context, key api.Ref, plan *Plan, state *ke
 			}
 			// A real refusal says more than a write that was merely out of date.
 			if gone := o.Verb == api.Delete && apierrors.IsNotFound(o.err); o.err != nil && !gone && (failed == nil || stale(failed)) {
-				failed = &Refusal{o.Write, o.err, o.nameTaken}
+				failed = &Refusal{o.Write, o.err, o.nameTaken, o.drawn}
 			}
 		}
 		if c.AnnouncePods {
@@ -85,13 +85,14 @@ func (c *Controller) prepare(write api.Write) outcome {
 	if write.Verb != api.Create {
 		return outcome{Write: write}
 	}
-	if write.Name == "" {
+	drawn := write.Name == ""
+	if drawn {
 		prefix := write.Object.GetGenerateName()
 		write.Name = prefix[:min(len(prefix), maxNamePrefix)] + c.env.Suffix()
 		write.Object.SetName(write.Name)
 	}
 	store := c.env.Caches.Store(write.Resource.GroupResource())
-	return outcome{Write: write, nameTaken: store != nil && store.Get(write.Namespace, write.Name) != nil}
+	return outcome{Write: write, drawn: drawn, nameTaken: store != nil && store.Get(write.Namespace, write.Name) != nil}
 }
 
 // announce records one Event for all the pods that a stage created or deleted.

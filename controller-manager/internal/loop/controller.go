@@ -15,6 +15,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -175,7 +176,7 @@ func (c *Controller) Step(ctx context.Context, key api.Ref) {
 			if key.Name == "" {
 				about = failed.Ref
 			}
-			c.record(event{about, corev1.EventTypeWarning, "Failed" + string(failed.Verb), err.Error()})
+			c.record(event{about, corev1.EventTypeWarning, "Failed" + string(failed.Verb), withoutDrawnName(failed, err.Error())})
 		}
 		c.retry(key, state, err)
 	case plan.err == nil:
@@ -184,6 +185,14 @@ func (c *Controller) Step(ctx context.Context, key api.Ref) {
 		}
 		state.failures, state.refused = 0, nil
 	}
+}
+
+// withoutDrawnName makes the messages of repeated attempts alike, so that they add up in one Event.
+func withoutDrawnName(failed *Refusal, message string) string {
+	if !failed.drawn {
+		return message
+	}
+	return strings.ReplaceAll(message, failed.Name, failed.Object.GetGenerateName())
 }
 
 // plan turns a panic into a failure of this key, so that one odd object cannot stop the cluster's controllers.
@@ -242,7 +251,7 @@ func (c *Controller) record(e event) {
 	if obj := store.Get(key.Namespace, key.Name); obj != nil {
 		c.env.Record(corev1.ObjectReference{
 			APIVersion: key.Resource.GroupVersion().String(), Kind: key.Resource.Kind,
-			Namespace: key.Namespace, Name: key.Name, UID: obj.GetUID(), ResourceVersion: obj.GetResourceVersion(),
+			Namespace: key.Namespace, Name: key.Name, UID: obj.GetUID(),
 		}, e.kind, e.reason, e.message)
 	}
 }

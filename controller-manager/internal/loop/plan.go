@@ -42,6 +42,8 @@ type Refusal struct {
 	Err error
 	// shownBefore is set for a Create whose name the cache already showed as taken.
 	shownBefore bool
+	// drawn is set for a Create whose name the shell made up.
+	drawn bool
 }
 
 type stage struct {
@@ -217,6 +219,17 @@ func (p *Plan) Lookup(ref api.Ref) (live *metav1.PartialObjectMetadata, ok bool)
 		p.Fail(fmt.Errorf("reading %s: %w", ref, err))
 	}
 	return live, err == nil
+}
+
+// Current reports whether the apiserver still holds this very version of a cached object, for a decision that
+// destroys something else because of it. If it does not, the key is planned again shortly.
+func (p *Plan) Current(seen api.Object) bool {
+	live, ok := p.Lookup(api.RefOf(seen))
+	if ok && (live == nil || live.ResourceVersion != seen.GetResourceVersion()) {
+		p.After(time.Second)
+		return false
+	}
+	return ok
 }
 
 // CaughtUp reports whether a store holds every object that a namespace has now, for a decision that

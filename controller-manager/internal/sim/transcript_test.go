@@ -36,7 +36,7 @@ var update = flag.Bool("update", false, "rewrite the transcripts with what the c
 //	next FATE...                 the fates of the next creates and patches: done, forbidden, dropped, unanswered or fatal
 //	dead GROUP|none              have an API group stop answering
 //	answer PATH YAML             what a metrics API says
-//	restart                      restart the controller-manager
+//	restart [DURATION]           restart the controller-manager, after it was down for a time
 type transcript struct {
 	*world
 	out     strings.Builder
@@ -123,6 +123,9 @@ func (s *transcript) do(t *testing.T, words []string) {
 	case "answer":
 		s.answers[words[1]] = string(get(yaml.YAMLToJSON([]byte(s.expand(strings.Join(words[2:], " "))))))
 	case "restart":
+		if len(words) > 1 {
+			s.now = s.now.Add(get(time.ParseDuration(words[1])))
+		}
 		s.restart()
 	default:
 		t.Fatalf("unknown command %q", words[0])

@@ -141,6 +141,11 @@ func (c *controller) planVolume(p *loop.Plan, v *volume) {
 		} else if a.DeletionTimestamp == nil && c.mayDetach(p, v, a) {
 			p.Delete(a)
 		}
+		for _, pod := range users {
+			if failure := a.Status.AttachError; failure != nil && !a.Status.Attached && pod.Spec.NodeName == a.Spec.NodeName {
+				p.WarnAbout(pod, "FailedAttachVolume", "Volume %q cannot be attached to node %s: %s", v.Name, a.Spec.NodeName, failure.Message)
+			}
+		}
 	}
 	shared := slices.Contains(v.Spec.AccessModes, corev1.ReadWriteMany) || slices.Contains(v.Spec.AccessModes, corev1.ReadOnlyMany)
 	for _, pod := range users {
@@ -168,8 +173,11 @@ func (c *controller) mayDetach(p *loop.Plan, v *volume, a *attachment) bool {
 	if !managed(node) || slices.ContainsFunc(node.Status.VolumesAttached, func(listed corev1.AttachedVolume) bool { return listed.Name == uniqueName(v) }) {
 		return false
 	}
-	return !slices.Contains(node.Status.VolumesInUse, uniqueName(v)) || workload.OutOfService(node) ||
-		c.force && workload.NodeReadiness(node) != corev1.ConditionTrue && p.Due(since.(time.Time).Add(unmountTimeout))
+	if !slices.Contains(node.Status.VolumesInUse, uniqueName(v)) {
+		return true
+	}
+	lost := workload.OutOfService(node) || c.force && workload.NodeReadiness(node) != corev1.ConditionTrue && p.Due(since.(time.Time).Add(unmountTimeout))
+	return lost && p.Current(node) // one that is back would lose a disk that it writes to
 }
 
 func (c *controller) planNode(p *loop.Plan, node *corev1.Node) {

@@ -111,7 +111,8 @@ func start(p *loop.Plan, cj *batchv1.CronJob, active []*batchv1.Job) {
 		p.Warn("UnparseableSchedule", "No Job is started: %v", err)
 		return
 	}
-	since := ptr.Deref(cj.Status.LastScheduleTime, cj.CreationTimestamp).Time
+	// A schedule without a time zone is read in that of the time that it is given, which must be the host's.
+	since := ptr.Deref(cj.Status.LastScheduleTime, cj.CreationTimestamp).In(p.Now.Location())
 	due := latest(schedule, since, p.Now)
 	if !due.IsZero() {
 		since = due

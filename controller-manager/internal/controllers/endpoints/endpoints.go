@@ -4,9 +4,11 @@
 package endpoints
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -28,11 +30,31 @@ func Setup(c *loop.Controller) {
 	services, all := loop.Watch[*corev1.Service](c), loop.Read[*corev1.Endpoints](c)
 	podsOf := endpoint.Pods(c, services)
 	all.OnEither(func(e *corev1.Endpoints) { c.Enqueue(api.Named[*corev1.Service](e.Namespace, e.Name)) })
+	// Hand-written Endpoints may come before their Service, but go with it.
+	var bereft sync.Map // the UIDs of Endpoints whose Service has been deleted
+	services.OnChange(func(before, after *corev1.Service) {
+		service := cmp.Or(after, before)
+		if e := all.Get(service.Namespace, service.Name); e != nil && after == nil {
+			bereft.Store(e.UID, true)
+			c.Enqueue(api.RefOf(service))
+		} else if e != nil {
+			bereft.Delete(e.UID)
+		}
+	})
+	all.OnChange(func(before, after *corev1.Endpoints) {
+		if after == nil {
+			bereft.Delete(before.UID)
+		}
+	})
+	abandoned := func(e *corev1.Endpoints) bool {
+		_, ok := bereft.Load(e.UID)
+		return ok || e.Labels[managerLabel] == manager
+	}
 	c.Plan = func(p *loop.Plan, key api.Ref) {
 		service, seen := services.Get(key.Namespace, key.Name), all.Get(key.Namespace, key.Name)
 		if service != nil && endpoint.HasPods(service) {
 			plan(p, service, seen, podsOf(service))
-		} else if service == nil && seen != nil && seen.Labels[managerLabel] == manager && seen.DeletionTimestamp == nil {
+		} else if service == nil && seen != nil && abandoned(seen) && seen.DeletionTimestamp == nil {
 			if live, ok := p.Lookup(key); ok && live == nil {
 				p.Delete(seen)
 			}

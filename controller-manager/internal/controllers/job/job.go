@@ -22,17 +22,24 @@ import (
 const finalizer = batchv1.JobTrackingFinalizer
 
 type controller struct {
-	jobs cache.Of[*batchv1.Job]
-	pods workload.Children[*corev1.Pod]
+	jobs       cache.Of[*batchv1.Job]
+	pods       workload.Children[*corev1.Pod]
+	namespaces cache.Of[*corev1.Namespace]
 }
 
 // Setup makes c the controller of Jobs. Its keys are Jobs, and the pods that a Job may have left with a finalizer.
 func Setup(c *loop.Controller) {
 	c.AnnouncePods = true
 	ctl := controller{
-		jobs: loop.Watch[*batchv1.Job](c),
-		pods: workload.ChildrenOf[*batchv1.Job, *corev1.Pod](c, func(job *batchv1.Job) *metav1.LabelSelector { return job.Spec.Selector }),
+		jobs:       loop.Watch[*batchv1.Job](c),
+		pods:       workload.ChildrenOf[*batchv1.Job, *corev1.Pod](c, func(job *batchv1.Job) *metav1.LabelSelector { return job.Spec.Selector }),
+		namespaces: loop.Read[*corev1.Namespace](c),
 	}
+	ctl.namespaces.OnChange(func(_, after *corev1.Namespace) {
+		if after != nil && after.DeletionTimestamp != nil {
+			loop.EnqueueAll(c, ctl.jobs.In(after.Name))
+		}
+	})
 	ctl.jobs.OnChange(func(before, after *batchv1.Job) {
 		if after == nil {
 			loop.EnqueueAll(c, ctl.pods.ControlledBy(before))
@@ -99,7 +106,9 @@ func (c controller) plan(p *loop.Plan, job *batchv1.Job) {
 	if job.Spec.ManagedBy != nil && *job.Spec.ManagedBy != batchv1.JobControllerName {
 		return
 	}
-	if workload.JobOutcome(job) != nil || job.DeletionTimestamp != nil {
+	// A namespace deletes its Jobs only after their pods, so no pod may wait there for a successor.
+	ns := c.namespaces.Get("", job.Namespace)
+	if workload.JobOutcome(job) != nil || job.DeletionTimestamp != nil || ns != nil && ns.DeletionTimestamp != nil && p.Current(ns) {
 		for _, pod := range workload.Where(c.pods.ControlledBy(job), tracked) {
 			track(p, pod, false)
 		}

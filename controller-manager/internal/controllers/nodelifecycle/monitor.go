@@ -111,7 +111,13 @@ func (m *monitor) markIfSilent(p *loop.Plan, node *corev1.Node) bool {
 	}
 	// The silence may be that of our own watch.
 	live, ok := p.Lookup(api.Named[*coordinationv1.Lease](corev1.NamespaceNodeLease, node.Name))
-	if cached := m.leases.Get(corev1.NamespaceNodeLease, node.Name); !ok || live != nil && (cached == nil || cached.ResourceVersion != live.ResourceVersion) {
+	if !ok { // nor could the kubelets reach the API, so they all get a new grace period
+		for _, last := range m.pulses {
+			last.heard = p.Now
+		}
+		return false
+	}
+	if cached := m.leases.Get(corev1.NamespaceNodeLease, node.Name); live != nil && (cached == nil || cached.ResourceVersion != live.ResourceVersion) {
 		return false
 	}
 	next := node.DeepCopy()

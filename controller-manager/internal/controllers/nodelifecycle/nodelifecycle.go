@@ -86,7 +86,12 @@ func planNode(p *loop.Plan, node *corev1.Node, pods []*corev1.Pod) {
 	if readiness == "" || readiness == corev1.ConditionTrue {
 		return
 	}
+	since := workload.NodeCondition(node, corev1.NodeReady).LastTransitionTime
 	for _, pod := range workload.Where(pods, workload.Ready) {
+		// Such as the control plane, on a node that waits for its pod network. Both times are the kubelet's.
+		if readiness == corev1.ConditionFalse && !since.IsZero() && workload.Condition(pod, corev1.PodReady).LastTransitionTime.After(since.Time) {
+			continue
+		}
 		p.Patch(pod, workload.WithCondition(pod, corev1.PodCondition{Type: corev1.PodReady, Status: corev1.ConditionFalse}, p.Time()), "status")
 		p.WarnAbout(pod, "NodeNotReady", "Node %s is not ready", node.Name)
 	}

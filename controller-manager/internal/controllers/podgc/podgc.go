@@ -69,7 +69,9 @@ func (c *controller) planNode(p *loop.Plan, key api.Ref) {
 	if node != nil || len(pods) == 0 {
 		c.missingSince.Delete(key.Name)
 		if node != nil && workload.OutOfService(node) && workload.NodeReadiness(node) != corev1.ConditionTrue {
-			remove(p, workload.Where(pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil }), "")
+			if deleted := workload.Where(pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil }); len(deleted) > 0 && p.Current(node) {
+				remove(p, deleted, "")
+			}
 		}
 		return
 	}

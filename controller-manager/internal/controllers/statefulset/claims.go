@@ -3,6 +3,7 @@ package statefulset
 import (
 	"maps"
 	"slices"
+	"sync"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -37,13 +38,19 @@ func (s *pass) provideClaims(ordinal int, pod *corev1.Pod) bool {
 		name := s.claimName(template.Name, ordinal)
 		if claim := s.claims.Get(s.set.Namespace, name); claim != nil {
 			// One that a scale-down has doomed is about to be collected, and is then made anew.
-			ready = ready && claim.DeletionTimestamp == nil && (pod != nil || !slices.ContainsFunc(claim.OwnerReferences, ownedByPod))
+			if claim.DeletionTimestamp != nil || pod == nil && slices.ContainsFunc(claim.OwnerReferences, ownedByPod) {
+				s.Warn("FailedCreate", "Pod %s waits until its old claim %s has been deleted", s.podName(ordinal), name)
+				ready = false
+			}
 			continue
 		}
 		claim := &corev1.PersistentVolumeClaim{Spec: template.Spec, ObjectMeta: metav1.ObjectMeta{
 			Namespace: s.set.Namespace, Name: name, Labels: map[string]string{}, Annotations: template.Annotations,
-			Finalizers: template.Finalizers, OwnerReferences: s.claimOwner(ordinal, nil),
+			Finalizers: template.Finalizers, OwnerReferences: template.OwnerReferences,
 		}}
+		if metav1.GetControllerOfNoCopy(claim) == nil { // operators name their own objects in the template
+			claim.OwnerReferences = slices.Concat(claim.OwnerReferences, s.claimOwner(ordinal, nil))
+		}
 		maps.Copy(claim.Labels, template.Labels)
 		maps.Copy(claim.Labels, s.set.Spec.Selector.MatchLabels)
 		s.Create(claim)
@@ -68,6 +75,8 @@ func (s *pass) claimOwner(ordinal int, pod *corev1.Pod) []metav1.OwnerReference 
 // already do. No pod is deleted until then, or its claim would be left behind.
 func (s *pass) ownClaims() bool {
 	settled := true
+	// An owner decides when data is deleted. A set that has since been orphaned or scaled up must not name one.
+	current := sync.OnceValue(func() bool { return s.Current(s.set) })
 	for _, ordinal := range slices.Sorted(maps.Keys(s.byOrdinal)) {
 		pod := s.byOrdinal[ordinal]
 		ours := func(r metav1.OwnerReference) bool {
@@ -85,6 +94,9 @@ func (s *pass) ownClaims() bool {
 			}
 			have := slices.DeleteFunc(slices.Clone(claim.OwnerReferences), func(r metav1.OwnerReference) bool { return !ours(r) })
 			if !slices.EqualFunc(have, want, func(a, b metav1.OwnerReference) bool { return a.UID == b.UID }) {
+				if want != nil && !current() {
+					return false
+				}
 				next := *claim
 				next.OwnerReferences = append(slices.DeleteFunc(slices.Clone(claim.OwnerReferences), ours), want...)
 				s.Update(claim, &next)

@@ -1,5 +1,8 @@
 // Package tainteviction deletes the pods that do not tolerate, or no longer tolerate, a NoExecute taint of
 // their node. The clock runs from the taint's timeAdded, so a restart does not reset it.
+//
+// But a taint may have outlived its cause while no controller ran. So after a start no toleration runs out
+// until the nodes have had time to report, and the taints to be lifted.
 package tainteviction
 
 import (
@@ -10,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"kermo.dev/controller-manager/internal/api"
+	"kermo.dev/controller-manager/internal/cache"
 	"kermo.dev/controller-manager/internal/loop"
 	"kermo.dev/controller-manager/internal/workload"
 )
@@ -21,14 +25,18 @@ type taint struct {
 }
 
 type controller struct {
+	nodes   cache.Of[*corev1.Node]
+	started time.Time
+	warmUp  time.Duration
+
 	mu     sync.Mutex
 	taints map[string][]taint // by node
 }
 
-// Setup makes c the controller of eviction by taint.
-func Setup(c *loop.Controller) {
-	ctl := &controller{taints: map[string][]taint{}}
+// Setup makes c the controller of eviction by taint. WarmUp is how long it takes to learn which nodes are lost.
+func Setup(c *loop.Controller, warmUp time.Duration) {
 	pods, nodes := loop.Read[*corev1.Pod](c), loop.Read[*corev1.Node](c)
+	ctl := &controller{nodes: nodes, started: c.Now(), warmUp: warmUp, taints: map[string][]taint{}}
 	podsOn := workload.ByNode(pods)
 	nodes.OnChange(func(before, after *corev1.Node) {
 		if after == nil {
@@ -45,7 +53,7 @@ func Setup(c *loop.Controller) {
 	})
 	c.Plan = func(p *loop.Plan, key api.Ref) {
 		if pod := pods.Get(key.Namespace, key.Name); pod != nil && pod.DeletionTimestamp == nil {
-			plan(p, pod, ctl.taintsOf(pod.Spec.NodeName))
+			ctl.plan(p, pod)
 		}
 	}
 }
@@ -75,9 +83,12 @@ func (c *controller) taintsOf(node string) []taint {
 	return c.taints[node]
 }
 
-func plan(p *loop.Plan, pod *corev1.Pod, taints []taint) {
-	expired := workload.Find(taints, func(t *taint) bool { return !tolerated(p, pod, t) })
+func (c *controller) plan(p *loop.Plan, pod *corev1.Pod) {
+	expired := workload.Find(c.taintsOf(pod.Spec.NodeName), func(t *taint) bool { return !c.tolerated(p, pod, t) })
 	if expired == nil {
+		return
+	}
+	if node := c.nodes.Get("", pod.Spec.NodeName); node == nil || workload.Find(node.Spec.Taints, expired.MatchTaint) == nil || !p.Current(node) {
 		return
 	}
 	message := "Node " + pod.Spec.NodeName + " has the taint " + expired.ToString()
@@ -87,7 +98,7 @@ func plan(p *loop.Plan, pod *corev1.Pod, taints []taint) {
 	p.Delete(pod)
 }
 
-func tolerated(p *loop.Plan, pod *corev1.Pod, t *taint) bool {
+func (c *controller) tolerated(p *loop.Plan, pod *corev1.Pod, t *taint) bool {
 	toleration := workload.Toleration(&pod.Spec, &t.Taint)
 	if toleration == nil || toleration.TolerationSeconds == nil {
 		return toleration != nil
@@ -99,5 +110,6 @@ func tolerated(p *loop.Plan, pod *corev1.Pod, t *taint) bool {
 	if arrived.After(since) {
 		since = arrived
 	}
-	return !p.Due(since.Add(workload.Seconds(*toleration.TolerationSeconds)))
+	patience := workload.Seconds(*toleration.TolerationSeconds)
+	return !p.Due(since.Add(patience)) || !p.Due(c.started.Add(min(patience, c.warmUp)))
 }
