@@ -13,6 +13,7 @@ peer: ## install upstream's binaries and real clients into .cache/peer, with mic
 
 test-peer: packages build peer ## run the black-box suites with the tests that compare with upstream
 	$(go-test-as-root) -tags=grpcnotrace,peer -timeout=120m ./test/...
+	KERMO_PEER=controller-manager $(go-test-as-root) -tags=grpcnotrace,peer -timeout=120m ./test/controllers
 
 bench: packages build peer ## measure beside upstream; BENCH=PATTERN picks some of the runs
 	$(go-test-as-root) -tags=grpcnotrace,bench -timeout=180m -v -run='$(BENCH)' ./test/bench/...

@@ -42,6 +42,16 @@ func TestJobFailsByLimitPolicyAndDeadline(t *testing.T) {
 	s.want("pods", images+" .metadata.finalizers", "exit-1 exit-42")
 }
 
+func TestFailurePolicyIgnoresAndFailsIndexes(t *testing.T) {
+	s := start(t)
+	s.create(job("work", "v1", `completionMode: Indexed, completions: 2, parallelism: 2, backoffLimitPerIndex: 5, podFailurePolicy: {rules: [
+		{action: Ignore, onExitCodes: {operator: In, values: [7]}}, {action: FailIndex, onExitCodes: {operator: In, values: [8]}}]}`))
+	s.end("0", 7)
+	s.want("pods?batch.kubernetes.io/job-completion-index=0", ".metadata.finalizers[*] .status.phase", "Failed batch.kubernetes.io/job-tracking Running")
+	s.end("1", 8)
+	s.want("jobs/work", ".status.failedIndexes .status.failed .status.active", "1 1 1")
+}
+
 func TestIndexedJobTracksEachIndex(t *testing.T) {
 	s := start(t)
 	s.create(job("work", "v1", "completionMode: Indexed, completions: 4, parallelism: 4, backoffLimitPerIndex: 0"))

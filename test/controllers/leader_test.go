@@ -27,7 +27,7 @@ func TestLeadersHandOver(t *testing.T) {
 	kermoOnly(t)
 	t.Parallel()
 	// The first lease outlasts the test, so only a release can pass it on.
-	s := startCluster(t, harness.Kermo, "--leader-elect-lease-duration=1h").scenario(t)
+	s := startCluster(t, harness.Kermo, "--leader-elect=true", "--leader-elect-lease-duration=1h", "--leader-elect-renew-deadline=10m").scenario(t)
 	lease := s.in("kube-system")
 	holder := func() string { return lease.get("leases/kube-controller-manager", ".spec.holderIdentity") }
 	awaitSuccessor := func(of string) {

@@ -5,6 +5,7 @@ package controllers_test
 
 import (
 	"bytes"
+	"context"
 	"crypto/tls"
 	"flag"
 	"fmt"
@@ -38,8 +39,9 @@ func TestMain(m *testing.M) {
 }
 
 // managerFlags shorten the timings that scenarios wait for, and lift upstream's rate limit. The long grace
-// period keeps a busy machine from losing nodes.
+// period keeps a busy machine from losing nodes, and without an election it cannot lose the lease.
 var managerFlags = []string{
+	"--leader-elect=false",
 	"--node-monitor-period=500ms", "--node-monitor-grace-period=1h", "--node-eviction-rate=5", "--kube-api-qps=1000", "--kube-api-burst=1000",
 	"--max-endpoints-per-slice=4", "--cluster-cidr=10.244.0.0/16,fd00:10:244::/56", "--horizontal-pod-autoscaler-sync-period=1s",
 }
@@ -58,6 +60,10 @@ func startCluster(t testing.TB, impl harness.Impl, flags ...string) *cluster {
 	c := &cluster{Cluster: harness.Start(t), resources: map[string]metav1.APIResource{}}
 	c.client, c.dynamic = c.Client(t), c.Dynamic(t)
 	c.manager = c.StartControllerManager(t, impl, slices.Concat(managerFlags, flags)...)
+	harness.Within(t, 3*harness.Patience, "the controllers have started", func() error { // several of upstream's may start at once
+		_, err := c.client.CoreV1().ServiceAccounts(metav1.NamespaceDefault).Get(context.Background(), "default", metav1.GetOptions{})
+		return err
+	})
 	lists, err := c.client.Discovery().ServerPreferredResources()
 	harness.Must(t, err)
 	for _, list := range slices.Backward(lists) { // so that the core group's Events win

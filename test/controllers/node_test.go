@@ -75,7 +75,10 @@ func (n *nodes) add(t testing.TB, name, pool, zone string) {
 	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.Now()}}
 	_, err := n.client.CoreV1().Nodes().Create(t.Context(), node, metav1.CreateOptions{})
 	harness.Must(t, err)
-	_, err = n.client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Create(t.Context(), &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+	_, err = n.client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Create(t.Context(), &coordinationv1.Lease{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec:       coordinationv1.LeaseSpec{RenewTime: new(metav1.NowMicro())}, // upstream overlooks the renewals of one that it first saw without
+	}, metav1.CreateOptions{})
 	harness.Must(t, err)
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -108,6 +111,15 @@ func (n *nodes) next() int {
 	defer n.mu.Unlock()
 	n.counter++
 	return n.counter
+}
+
+// keepBeating sends heartbeats until the test ends.
+func (n *nodes) keepBeating(t testing.TB) {
+	go func() {
+		for ; t.Context().Err() == nil; time.Sleep(time.Second) {
+			n.beat(t.Context())
+		}
+	}()
 }
 
 // beat renews the leases of the nodes that are not silent.

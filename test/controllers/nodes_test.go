@@ -4,21 +4,19 @@ import (
 	"fmt"
 	"regexp"
 	"testing"
-	"time"
 
 	"kermo.dev/test/internal/harness"
 )
 
-const noExecute = `.spec.taints[?(@.effect=="NoExecute")].key`
+const (
+	noExecute = `.spec.taints[?(@.effect=="NoExecute")].key`
+	notReady  = `{status: {conditions: [{type: Ready, status: "False"}]}}`
+)
 
 func TestLostNodeIsTaintedAndItsPodsMove(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, harness.Default, "--node-monitor-grace-period=10s")
-	go func() {
-		for ; t.Context().Err() == nil; time.Sleep(time.Second) {
-			c.nodes.beat(t.Context())
-		}
-	}()
+	c.nodes.keepBeating(t)
 	s := c.scenario(t)
 	s.nodes.add(t, "lost-1", s.ns, s.ns)
 	s.create(
@@ -37,7 +35,6 @@ func TestLostNodeIsTaintedAndItsPodsMove(t *testing.T) {
 
 func TestNoEvictionFromASmallZoneThatIsMostlyLost(t *testing.T) {
 	s := start(t)
-	const notReady = `{status: {conditions: [{type: Ready, status: "False"}]}}`
 	for i := range 4 {
 		s.nodes.add(t, fmt.Sprint("mass-", i), s.ns, s.ns)
 	}

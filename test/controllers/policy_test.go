@@ -47,10 +47,21 @@ func TestWorkloadRollsWhenItsConfigurationChanges(t *testing.T) {
 	kermoOnly(t)
 	s := start(t)
 	s.grantKermoRole("config-restart-controller")
-	s.create(configMap("settings", ""), workload("Deployment", "web", "v1", "", "volumes: [{name: v, configMap: {name: settings}}]"))
-	s.patch("deployments/web", `{metadata: {annotations: {kermo.dev/restart-on-config-change: "true"}}}`)
-	s.wantAmong("deployments/web", `.metadata.annotations.kermo\.dev/config-digests`, "ConfigMap/settings")
+	s.nodes.add(t, "configured", s.ns, s.ns)
+	const uses = "nodeSelector: {pool: $NS}, volumes: [{name: v, configMap: {name: settings}}, {name: w, secret: {secretName: password}}]"
+	s.create(configMap("settings", ""), `{apiVersion: v1, kind: Secret, metadata: {name: password}}`, workload("Deployment", "indifferent", "v1", "", uses))
+	for _, kind := range []string{"Deployment", "StatefulSet", "DaemonSet"} {
+		name := strings.ToLower(kind)
+		s.create(workload(kind, name, "v1", "", uses))
+		s.patch(kind+"/"+name, `{metadata: {annotations: {kermo.dev/restart-on-config-change: "true"}}}`)
+		s.wantAmong(kind+"/"+name, `.metadata.annotations.kermo\.dev/config-digests`, "ConfigMap/settings")
+	}
 	s.patch("configmaps/settings", `{metadata: {labels: {only: metadata}}}`)
 	s.patch("configmaps/settings", `{data: {level: debug}}`)
-	s.want("replicasets", revision+" .status.replicas", "1 0 2 1")
+	s.want("replicasets?app=deployment", revision+" .status.replicas", "1 0 2 1")
+	s.want("controllerrevisions", ".revision", "1 1 2 2")
+	s.patch("secrets/password", `{stringData: {password: new}}`)
+	s.want("replicasets?app=deployment", revision+" .status.replicas", "1 0 2 0 3 1")
+	s.want("controllerrevisions", ".revision", "1 1 2 2 3 3")
+	s.is("replicasets?app=indifferent", revision, "1")
 }

@@ -60,6 +60,8 @@ func TestHandWrittenEndpointsAreMirrored(t *testing.T) {
 	s.want("endpointslices", ".addressType .endpoints[*].addresses[*] .endpoints[*].conditions.ready", "IPv4 192.0.2.5 true IPv6 2001:db8::5 false")
 	s.patch("endpoints/outside", `{metadata: {labels: {endpointslice.kubernetes.io/skip-mirror: "true"}}}`)
 	s.wantGone("endpointslices")
+	s.delete("services/outside")
+	s.wantGone("endpoints")
 }
 
 // The range is IPv6, so that the Services of the other scenarios get no address from it.

@@ -1,6 +1,9 @@
 package controllers_test
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 const claimTemplate = "volumeClaimTemplates: [{metadata: {name: data}, spec: {storageClassName: none, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]"
 
@@ -38,4 +41,13 @@ func TestStatefulSetClaimsFollowTheirRetentionPolicy(t *testing.T) {
 	s.want("persistentvolumeclaims", names+" .metadata.ownerReferences[*].kind", "data-db-0 StatefulSet data-db-2")
 	s.delete("statefulsets/db")
 	s.want("persistentvolumeclaims", names, "data-db-2")
+}
+
+// Operators have a set's claims deleted with their own object by naming it in the template.
+func TestStatefulSetClaimsGetTheirTemplatesOwners(t *testing.T) {
+	s := start(t)
+	s.create(configMap("database", ""))
+	owned := strings.Replace(claimTemplate, "name: data", "name: data, ownerReferences: ["+s.ownedBy("ConfigMap", "v1", "database")+"]", 1)
+	s.create(workload("StatefulSet", "db", "v1", owned, ""))
+	s.want("persistentvolumeclaims", ".metadata.ownerReferences[*].name", "database")
 }

@@ -55,6 +55,7 @@ func TestEphemeralClaimIsProvisionedExpandedAndCollected(t *testing.T) {
 	s.wantAmong("events", ".reason", "ExternalExpanding")
 	s.delete("pods/user")
 	s.wantGone(data)
+	s.want("persistentvolumes/$NS-made", ".status.phase", "Released") // which tells its provisioner to delete it
 }
 
 func TestVolumeMovesOnlyAfterItIsUnmounted(t *testing.T) {
@@ -80,6 +81,16 @@ func TestVolumeMovesOnlyAfterItIsUnmounted(t *testing.T) {
 	s.wantAmong("volumeattachments", attachedTo, "disk-2 $NS-disk")
 	s.is("volumeattachments/"+attachmentName(s.ns+"-disk", "disk-1"), names, "")
 	s.want("nodes/disk-1", ".status.volumesAttached", "")
+
+	// A node that is declared out of service loses the volume though it never unmounts it.
+	second := "volumeattachments/" + attachmentName(s.ns+"-disk", "disk-2")
+	s.patch(second, `{status: {attached: true}}`, "status")
+	s.want("nodes/disk-2", ".status.volumesAttached[*].name", unique)
+	s.nodes.silence("disk-2")
+	s.patch("nodes/disk-2", `{status: {volumesInUse: ["`+unique+`"], conditions: [{type: Ready, status: Unknown}]}}`, "status")
+	s.kubectl("taint", "node", "disk-2", "node.kubernetes.io/out-of-service:NoExecute")
+	s.wantGone("pods/second")
+	s.wantGone(second)
 }
 
 // attachmentName is the name under which a kubelet looks for its attachment.

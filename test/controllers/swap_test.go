@@ -4,7 +4,6 @@ package controllers_test
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
@@ -25,7 +24,7 @@ func TestSwapReplacesNoPod(t *testing.T) {
 }
 
 func swapAndBack(t *testing.T, first, second harness.Impl) {
-	s := startCluster(t, first, "--leader-elect=false").scenario(t)
+	s := startCluster(t, first).scenario(t)
 	workloads := []string{"deployments/web", "statefulsets/db", "daemonsets/agent"}
 	s.create(workload("Deployment", "web", "v1", "replicas: 4", oddPodSpec), workload("StatefulSet", "db", "v1", "replicas: 2", oddPodSpec),
 		workload("DaemonSet", "agent", "v1", "", oddPodSpec), service("web", "", "selector: {app: web}"),
@@ -51,7 +50,7 @@ func swapAndBack(t *testing.T, first, second harness.Impl) {
 			s.patch(w, fmt.Sprintf(`{spec: {revisionHistoryLimit: %d}}`, 20+swaps))
 		}
 		s.patch("jobs/work", `{status: {ready: 0}}`, "status")
-		s.manager = s.StartControllerManager(t, to, slices.Concat(managerFlags, []string{"--leader-elect=false"})...)
+		s.manager = s.StartControllerManager(t, to, managerFlags...)
 		for _, w := range workloads {
 			s.want(w, ".status.observedGeneration", s.get(w, ".metadata.generation"))
 		}
@@ -97,4 +96,29 @@ func swapAndBack(t *testing.T, first, second harness.Impl) {
 	s.end("1", 0)
 	s.end("2", 0)
 	s.want("jobs/work", ".status.succeeded .status.failed "+condition("Complete", "status"), "3 True")
+}
+
+// Each stands by while the other holds the Lease, and takes over when the other dies.
+func TestEitherWaitsForTheOthersLease(t *testing.T) {
+	t.Parallel()
+	const lease, holder = "leases/kube-controller-manager", ".spec.holderIdentity"
+	election := []string{"--leader-elect=true", "--leader-elect-lease-duration=30s", "--leader-elect-renew-deadline=25s"}
+	s := startCluster(t, harness.Upstream, election...).scenario(t)
+	system := s.in("kube-system")
+	for _, next := range []harness.Impl{harness.Kermo, harness.Upstream} {
+		leader := system.get(lease, holder)
+		standby := s.StartControllerManager(t, next, election...)
+		for range 3 {
+			renewed := system.get(lease, ".spec.renewTime")
+			system.until(lease, ".spec.renewTime", "moves on", func(got string) bool { return got != renewed })
+		}
+		system.is(lease, holder, leader)
+		s.manager.Kill()
+		s.manager = standby
+		s.create(workload("ReplicaSet", string(next), "v1", "", ""))
+		s.want("replicasets/"+string(next), ".status.readyReplicas", "1")
+		if system.get(lease, holder) == leader {
+			t.Errorf("%s works without holding the Lease", next)
+		}
+	}
 }

@@ -29,9 +29,6 @@ import (
 // parallelWrites is how many writes of one plan may be under way at once.
 const parallelWrites = 32
 
-// longestDrain is how long a clean stop waits, at most, for the writes that are under way.
-const longestDrain = 20 * time.Second
-
 func main() {
 	o := defaultOptions()
 	daemon.Main(daemon.Program{
@@ -77,8 +74,7 @@ func (o *options) run(ctx context.Context, log *zap.Logger) error {
 	group.Go(func() error { return server.Run(ctx) })
 	group.Go(func() error {
 		err := leader.Run(ctx, leaseConn, o.election, func(leading context.Context) error {
-			// No successor can start within this time, even if renewals have just stopped.
-			drain := remote.NewDrain(leading, ctx, min(o.election.LeaseDuration-o.election.RenewDeadline, longestDrain))
+			drain := remote.NewDrain(leading)
 			if o.lead(leading, cluster, drain, selected, metrics, log); drain.Cut() {
 				return leader.ErrUnfinished
 			}

@@ -6,26 +6,27 @@ import (
 	"time"
 
 	"kermo.dev/controller-manager/internal/api"
+	"kermo.dev/staging/leader"
 )
 
-// Drain lets the writes that are under way at a clean stop get their answers. A request that is merely
-// cancelled may still land after the next leader has counted, which would then create the same pods again.
+// longestDrain is how long a clean stop waits for the writes that are under way.
+const longestDrain = 15 * time.Second
+
+// Drain ties writes to a leader's term. None is sent without the lease, and those under way are cancelled
+// when it is lost. At a clean stop they get their answers: a request that is merely cancelled may still
+// land after the next leader has counted, which would then create the same pods again.
 type Drain struct {
+	term   leader.Term
 	writes context.Context
 	cut    atomic.Bool
 }
 
-// NewDrain returns the drain of a term that ends with leading. If stopping has ended by then, writes get
-// patience to finish. If not, the lease was lost, and they are cancelled at once.
-func NewDrain(leading, stopping context.Context, patience time.Duration) *Drain {
-	writes, cancel := context.WithCancel(context.WithoutCancel(leading))
-	context.AfterFunc(leading, func() {
-		if stopping.Err() == nil {
-			patience = 0
-		}
-		time.AfterFunc(patience, cancel)
-	})
-	return &Drain{writes: writes}
+// NewDrain takes the context that leader.Run gave to its work.
+func NewDrain(leading context.Context) *Drain {
+	term := leader.TermOf(leading)
+	writes, cancel := context.WithCancel(term.Held)
+	context.AfterFunc(leading, func() { time.AfterFunc(longestDrain, cancel) })
+	return &Drain{term: term, writes: writes}
 }
 
 // Guard returns a server whose writes go through the drain.
@@ -42,6 +43,9 @@ type drained struct {
 func (s drained) Do(ctx context.Context, write api.Write) (string, error) {
 	if err := ctx.Err(); err != nil {
 		return "", err
+	}
+	if !s.drain.term.Valid() {
+		return "", leader.ErrLost
 	}
 	version, err := s.Server.Do(s.drain.writes, write)
 	if err != nil && s.drain.writes.Err() != nil {
