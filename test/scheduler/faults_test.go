@@ -13,7 +13,9 @@ import (
 	"sync/atomic"
 	"testing"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 
@@ -54,7 +56,7 @@ func TestRoomStaysReservedWhileABindingsOutcomeIsUnknown(t *testing.T) {
 	var tries atomic.Int32
 	var healed atomic.Bool
 	w.schedule("--kubeconfig=" + w.intercept(func(out http.ResponseWriter, r *http.Request) bool {
-		if !strings.HasSuffix(r.URL.Path, "/first/binding") || healed.Load() {
+		if !strings.Contains(r.URL.Path, "/pods/first/") || healed.Load() { // its binding, and its status
 			return false
 		}
 		if tries.Add(1) == 1 {
@@ -65,6 +67,7 @@ func TestRoomStaysReservedWhileABindingsOutcomeIsUnknown(t *testing.T) {
 	}))
 	w.pod("first", "2")
 	atLeast(t, "the binding is repeated", &tries, 3)
+	w.wantEvent("first", "FailedScheduling", "not now")
 	w.pod("second", "2")
 	w.wantPending("second", "1 Insufficient cpu")
 	healed.Store(true)
@@ -85,6 +88,45 @@ func TestARefusedBindingGivesItsRoomBack(t *testing.T) {
 	w.wantEvent("first", "FailedScheduling", "against policy")
 	w.pod("second", "2")
 	w.wantOn("second", "only")
+}
+
+// A late is a binding that the API server has yet to take up.
+type late struct {
+	path string
+	body []byte
+}
+
+func readLate(r *http.Request) *late {
+	body, _ := io.ReadAll(r.Body) // a short one fails wantRefused
+	return &late{r.URL.Path, body}
+}
+
+func (w *world) wantRefused(l *late) {
+	w.t.Helper()
+	err := w.client.RESTClient().Post().AbsPath(l.path).SetHeader("Content-Type", runtime.ContentTypeProtobuf).Body(l.body).Do(w.t.Context()).Error()
+	if !apierrors.IsConflict(err) {
+		w.t.Errorf("the late binding gives %v", err)
+	}
+}
+
+func TestABindingThatKeepsFailingIsReportedAndGivesItsRoomBack(t *testing.T) {
+	w := newWorld(t)
+	w.node("only", "2")
+	var first atomic.Pointer[late]
+	w.schedule("--kubeconfig=" + w.intercept(func(out http.ResponseWriter, r *http.Request) bool {
+		broken := strings.HasSuffix(r.URL.Path, "/first/binding")
+		if broken {
+			first.CompareAndSwap(nil, readLate(r))
+			http.Error(out, "out of order", http.StatusInternalServerError)
+		}
+		return broken
+	}))
+	w.pod("first", "2")
+	w.wantEvent("first", "FailedScheduling", "out of order")
+	w.wantPending("first", "out of order")
+	w.pod("second", "2")
+	w.wantOn("second", "only")
+	w.wantRefused(first.Load())
 }
 
 const quickLease = "--leader-elect=true --leader-elect-lease-duration=3s --leader-elect-renew-deadline=2s --leader-elect-retry-period=200ms"
@@ -137,4 +179,48 @@ func TestALeaderThatCannotRenewStopsBeforeTheNextStarts(t *testing.T) {
 	w.pod("three", "1")
 	w.wantOn("three", "only")
 	wantText(t, first.Log(), "standing by")
+}
+
+func TestASlowBindingDoesNotOutliveItsLeader(t *testing.T) {
+	w := newWorld(t)
+	w.node("only", "2")
+	var slow atomic.Pointer[late]
+	var sent, underWay atomic.Int32
+	first := w.schedule(append(strings.Fields(quickLease), "--kubeconfig="+w.intercept(func(out http.ResponseWriter, r *http.Request) bool {
+		switch {
+		case strings.HasSuffix(r.URL.Path, "/binding"):
+			slow.Store(readLate(r))
+			underWay.Add(1)
+			defer underWay.Add(-1)
+			sent.Add(1)
+			<-r.Context().Done()
+		case sent.Load() > 0 && strings.Contains(r.URL.Path, "/leases"):
+			out.WriteHeader(http.StatusBadGateway)
+		default:
+			return false
+		}
+		return true
+	}))...)
+	w.pod("slow", "2")
+	atLeast(t, "the binding is sent", &sent, 1)
+	// The next leader is kept from the pods' list, and so from all but the fence, until the check is done.
+	var listing atomic.Int32
+	checked := make(chan struct{})
+	w.schedule(append(strings.Fields(quickLease), "--kubeconfig="+w.intercept(func(_ http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Path == "/api/v1/pods" && !strings.Contains(r.URL.RawQuery, "nodeName") {
+			listing.Add(1)
+			select {
+			case <-checked:
+			case <-r.Context().Done():
+			}
+		}
+		return false
+	}))...)
+	atLeast(t, "the next leader reads the cluster", &listing, 1)
+	if underWay.Load() > 0 || !strings.Contains(first.Log(), "standing by") {
+		t.Error("the first leader is still binding")
+	}
+	w.wantRefused(slow.Load())
+	close(checked)
+	w.wantOn("slow", "only")
 }

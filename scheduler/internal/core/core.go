@@ -4,9 +4,12 @@
 //
 // Invariants:
 //  1. Room for a pod is reserved from its Decision until the pod is seen bound or gone, or until
-//     Unbound says that the binding has certainly not happened. No timer ends a reservation.
+//     Unbound says that the binding has certainly not happened, or a list shows that it was undone.
+//     No timer ends a reservation.
 //  2. A waiting pod fits on no node: an attempt is atomic, and each later change is put to every
 //     waiting pod before the next attempt.
+//  3. A binding names the version of the pod, so any write to the pod fences off the bindings that
+//     are under way. A new leader does that to the last one's before it lists: see NeedsFence.
 package core
 
 import (
@@ -32,6 +35,7 @@ type Core struct {
 	pods    map[types.UID]*entry
 	queue   queue
 	added   uint64
+	decided uint64
 	stale   map[*entry]struct{} // pods whose status may not say what it should
 }
 
@@ -43,6 +47,8 @@ type entry struct {
 
 	number            uint64 // in the order of arrival
 	attempts          int
+	decision          uint64    // the serial of the last Decision that reserved room for it
+	bound, evicted    time.Time // when the calls that should do so were over; zero before that
 	seen, queued, due time.Time
 	backoffEnds       time.Time
 	volumes           volumes.Plan // reserved, while binding
@@ -66,7 +72,7 @@ func (c *Core) Observe(change func(*place.Cluster)) {
 // wake moves on the waiting pods that the latest changes may help.
 func (c *Core) wake() {
 	for _, change := range c.cluster.TakeChanges() {
-		for _, members := range c.queue.crowds {
+		for _, members := range c.queue.crowds[change.Audience()] {
 			asked := false
 			for e := range members {
 				if !asked && !c.cluster.Helps(change, e.Pod) {
@@ -100,6 +106,11 @@ func (c *Core) SetPod(obj *corev1.Pod, now time.Time) {
 		c.settle(e)
 		c.cluster.Place(e.Pod, obj.Spec.NodeName)
 		return
+	}
+	if e.Node() != "" && e.stage != binding { // it was seen bound, and then etcd was restored
+		c.cluster.Place(e.Pod, "")
+		e.SetEvicting(false)
+		reshaped = true
 	}
 	if e.Profile() == nil {
 		return
@@ -155,13 +166,36 @@ func (c *Core) RemovePod(uid types.UID) {
 	}
 }
 
-// KeepPods forgets every pod but the given ones.
-func (c *Core) KeepPods(listed map[types.UID]bool) {
-	for uid := range c.pods {
+// Relisted follows a consistent list of the pods, begun at the given time and passed to SetPod. It
+// forgets the pods that were not in it. It also forgets the bindings and evictions that were over by
+// then and that the list does not show: a restore of etcd undid them before the watch brought them.
+func (c *Core) Relisted(listed map[types.UID]bool, begun, now time.Time) {
+	over := func(t time.Time) bool { return !t.IsZero() && t.Before(begun) }
+	spared := false
+	for uid, e := range c.pods {
 		if !listed[uid] {
 			c.RemovePod(uid)
+			continue
+		}
+		if e.stage == binding && over(e.bound) {
+			c.releaseVolumes(e)
+			c.cluster.Place(e.Pod, "")
+			c.enqueue(e, active, now)
+		}
+		if e.Evicting() && over(e.evicted) {
+			e.SetEvicting(false)
+			spared = true
 		}
 	}
+	if spared {
+		c.retryNominees()
+	}
+	c.wake()
+}
+
+// NeedsFence reports whether an earlier leader may have sent a binding for a pod that has yet to land.
+func (c *Core) NeedsFence(obj *corev1.Pod) bool {
+	return obj.Spec.NodeName == "" && obj.DeletionTimestamp == nil && len(obj.Spec.SchedulingGates) == 0 && c.cluster.Schedules(obj)
 }
 
 // Pending is how many pods are in each of upstream's queues.

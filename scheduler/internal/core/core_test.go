@@ -21,13 +21,14 @@ import (
 // A scene is a core with the default configuration, and a clock that moves only when told to.
 type scene struct {
 	*core.Core
-	t   testing.TB
-	now time.Time
+	t    testing.TB
+	now  time.Time
+	last map[string]core.Decision // by pod
 }
 
 func newScene(t testing.TB) *scene {
 	cfg := config.Default()
-	return &scene{core.New(cfg.Profiles, cfg.Timing), t, time.Unix(1000, 0)}
+	return &scene{core.New(cfg.Profiles, cfg.Timing), t, time.Unix(1000, 0), map[string]core.Decision{}}
 }
 
 func cpus(amount string) corev1.ResourceList {
@@ -66,6 +67,7 @@ func (s *scene) want(want ...string) {
 	s.t.Helper()
 	var got []string
 	for d, ok := s.Next(s.now); ok; d, ok = s.Next(s.now) {
+		s.last[d.Pod.Name] = d
 		var victims []string
 		for _, victim := range d.Victims {
 			victims = append(victims, victim.Name)
@@ -117,7 +119,7 @@ func TestAFailedBindingBacksOffForLongerEachTime(t *testing.T) {
 	s.pod("web", "1")
 	for _, seconds := range []time.Duration{1, 2, 4, 8, 10, 10} {
 		s.want("web>a")
-		s.Unbound("web", "refused", s.now)
+		s.Unbound(s.last["web"], "refused", s.now)
 		s.want()
 		if pause := s.NextDue().Sub(s.now); pause != seconds*time.Second {
 			t.Fatalf("it pauses for %v, not %d s", pause, seconds)
@@ -276,4 +278,93 @@ func TestAPodThatLeavesOpensItsWholeZone(t *testing.T) {
 	s.want("web waits")
 	s.remove("loner")
 	s.want("web>roomy")
+}
+
+func TestABurstOfPreemptorsDoesNotOverspendABudget(t *testing.T) {
+	s := newScene(t)
+	guarded := func(p *corev1.Pod) {
+		p.Labels = map[string]string{"app": "db"}
+		p.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+	}
+	budget := func(healthy, allowed int32) {
+		s.Observe(func(c *place.Cluster) {
+			c.SetBudget("default", "db", &policyv1.PodDisruptionBudget{
+				Spec:   policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "db"}}},
+				Status: policyv1.PodDisruptionBudgetStatus{CurrentHealthy: healthy, DisruptionsAllowed: allowed},
+			})
+		})
+	}
+	for i := range 4 {
+		db, web := fmt.Sprint("db", i), fmt.Sprint("web", i)
+		s.node(db, "1")
+		s.node(web, "1")
+		s.pod(db, "1", on(db), priority(int32(i)), guarded)
+		s.pod(web, "1", on(web), priority(int32(10+i)))
+	}
+	urgent := func(name string) { s.pod(name, "1", priority(50)) }
+	budget(4, 2)
+	urgent("a")
+	urgent("b")
+	urgent("c")
+	s.want("a evicts db0", "b evicts db1", "c evicts web0")
+
+	s.pod("db0", "1", on("db0"), guarded, terminate)
+	s.remove("db1")
+	budget(3, 1) // its controller has seen only the first go
+	s.want("a waits", "b>db1")
+	urgent("d")
+	s.want("d evicts web1")
+
+	s.pod("db4", "0", on("db1"), priority(99), guarded)
+	budget(3, 1) // it has seen the second go, and a replacement come
+	urgent("e")
+	s.want("e evicts db2")
+}
+
+// relist ends a list that began a moment from now, and in which the given pods were.
+func (s *scene) relist(names ...types.UID) {
+	listed := map[types.UID]bool{}
+	for _, name := range names {
+		listed[name] = true
+	}
+	s.now = s.now.Add(time.Second)
+	s.Relisted(listed, s.now, s.now)
+}
+
+func TestAPodThatARestoreUnbindsIsScheduledAgain(t *testing.T) {
+	s := newScene(t)
+	s.node("a", "1")
+	s.pod("web", "1")
+	s.want("web>a")
+	first := s.last["web"]
+	s.pod("web", "1", on("a"))
+	s.pod("web", "1")
+	s.want("web>a")
+
+	s.Unbound(first, "a late answer to the first binding", s.now)
+	s.relist("web") // which cannot show a binding that is still under way
+	s.pod("other", "1")
+	s.want("other waits")
+	s.remove("other")
+
+	s.Concluded(s.last["web"], s.now)
+	s.relist("web") // the binding was undone before the watch showed it
+	s.want("web>a")
+}
+
+func TestAVictimThatARestoreBringsBackIsEvictedAgain(t *testing.T) {
+	for _, seenToGo := range []bool{true, false} {
+		s := newScene(t)
+		s.node("a", "1")
+		s.pod("x", "1", on("a"))
+		s.pod("urgent", "1", priority(5))
+		s.want("urgent evicts x")
+		s.Concluded(s.last["urgent"], s.now)
+		if seenToGo {
+			s.pod("x", "1", on("a"), terminate)
+		}
+		s.pod("x", "1", on("a"))
+		s.relist("x", "urgent")
+		s.want("urgent evicts x")
+	}
 }

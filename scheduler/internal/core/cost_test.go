@@ -28,10 +28,11 @@ func BenchmarkCostPerPod(b *testing.B) {
 	unlike := func(p *corev1.Pod, i int) {
 		p.Spec.Containers[0].Resources.Requests["memory"] = *resource.NewQuantity(int64(1<<20+i), resource.BinarySI)
 	}
+	mixed := func(p *corev1.Pod, i int) { unlike(p, i%100) } // more kinds in turn than there are rankings
 	for _, kind := range []struct {
 		name string
 		edit func(*corev1.Pod, int)
-	}{{"plain", func(*corev1.Pod, int) {}}, {"spread", spread}, {"unlike", unlike}} {
+	}{{"plain", func(*corev1.Pod, int) {}}, {"spread", spread}, {"mixed", mixed}, {"unlike", unlike}} {
 		for _, nodes := range []int{500, 5000, 50000} {
 			b.Run(fmt.Sprintf("%s/nodes=%d", kind.name, nodes), func(b *testing.B) {
 				s := newScene(b)
@@ -54,6 +55,29 @@ func BenchmarkCostPerPod(b *testing.B) {
 			})
 		}
 	}
+}
+
+// BenchmarkCostBesideWaitingPods is the plain case on 5,000 nodes, while 1,000 pods that are unlike
+// each other fit nowhere.
+func BenchmarkCostBesideWaitingPods(b *testing.B) {
+	s := newScene(b)
+	for i := range 1000 {
+		s.pod(fmt.Sprint("huge-", i), fmt.Sprint(100+i))
+	}
+	for i := range 5000 {
+		s.node(fmt.Sprint("node-", i), "16")
+	}
+	for _, ok := s.Next(s.now); ok; {
+		_, ok = s.Next(s.now)
+	}
+	before := processorTime(b)
+	for i := 0; b.Loop(); i++ {
+		s.pod(fmt.Sprint(i), "100m")
+		if d, _ := s.Next(s.now); d.Node == "" {
+			b.Fatal(d.Message)
+		}
+	}
+	b.ReportMetric(float64((processorTime(b)-before).Microseconds())/float64(b.N), "cpu-µs/pod")
 }
 
 // processorTime includes the garbage collector's threads, and not the time that other programs take.

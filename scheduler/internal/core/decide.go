@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"kermo.dev/scheduler/internal/place"
 	"kermo.dev/scheduler/internal/volumes"
 )
 
@@ -24,14 +25,18 @@ type Decision struct {
 	Attempts int       // this one included
 	Seen     time.Time // when the pod could first be scheduled
 
-	// Node, if set, is reserved: bind Volumes and then the pod. Call Unbound if that certainly failed.
-	Node    string
-	Volumes volumes.Plan
+	// Node, if set, is reserved: bind Volumes and then the pod, provided that it is still at
+	// ResourceVersion. Call Unbound if that certainly failed, and otherwise Concluded.
+	Node            string
+	Volumes         volumes.Plan
+	ResourceVersion string
+	serial          uint64
 
 	// Message says why the pod fits nowhere. Repeated is set if it said the same not long ago.
 	Message  string
 	Repeated bool
-	// Victims are to be evicted from Nominated. Call Spared for those that could not be.
+	// Victims are to be evicted from Nominated. Call Spared for those that could not be, and
+	// Concluded in the end.
 	Nominated string
 	Victims   []Ref
 }
@@ -54,11 +59,14 @@ func (c *Core) Next(now time.Time) (d Decision, ok bool) {
 		c.queue.move(e, binding, time.Time{})
 		c.cluster.Place(e.Pod, v.Node)
 		c.cluster.Storage.Reserve(v.Volumes)
-		e.volumes = v.Volumes
+		c.decided++
+		e.volumes, e.decision, e.bound = v.Volumes, c.decided, time.Time{}
+		d.ResourceVersion, d.serial = e.status.version, c.decided
 		return d, true
 	}
 	for _, victim := range v.Victims {
-		victim.Evicting = true
+		victim.SetEvicting(true)
+		c.pods[victim.UID].evicted = time.Time{}
 		d.Victims = append(d.Victims, c.pods[victim.UID].ref())
 	}
 	for _, p := range v.Outranked {
@@ -84,15 +92,30 @@ func (c *Core) backOff(e *entry, now time.Time) {
 	e.queued, e.backoffEnds = now, now.Add(min(pause, c.timing.MaxBackoff))
 }
 
-// Binding reports whether a pod's room is reserved and its binding not yet seen.
-func (c *Core) Binding(uid types.UID) bool { return c.pods[uid] != nil && c.pods[uid].stage == binding }
+// Binding reports whether a decision's room is still reserved and its binding not yet seen.
+func (c *Core) Binding(d Decision) bool {
+	e := c.pods[d.Pod.UID]
+	return e != nil && e.stage == binding && e.decision == d.serial
+}
 
-// Unbound gives up a pod's reservation. The caller must be sure that no binding it sent can still succeed.
-func (c *Core) Unbound(uid types.UID, cause string, now time.Time) {
-	if !c.Binding(uid) {
+// Concluded says that the calls for a decision are over, and that the watch is to show their result.
+func (c *Core) Concluded(d Decision, now time.Time) {
+	if d.Node != "" && c.Binding(d) {
+		c.pods[d.Pod.UID].bound = now
+	}
+	for _, victim := range d.Victims {
+		if e := c.pods[victim.UID]; e != nil {
+			e.evicted = now
+		}
+	}
+}
+
+// Unbound gives up a decision's reservation. The caller must be sure that no binding it sent can still succeed.
+func (c *Core) Unbound(d Decision, cause string, now time.Time) {
+	if !c.Binding(d) {
 		return
 	}
-	e := c.pods[uid]
+	e := c.pods[d.Pod.UID]
 	c.releaseVolumes(e)
 	c.cluster.Place(e.Pod, "")
 	c.fail(e, cause, now)
@@ -102,17 +125,21 @@ func (c *Core) Unbound(uid types.UID, cause string, now time.Time) {
 func (c *Core) Spared(uid types.UID, victims []Ref, cause string, now time.Time) {
 	for _, victim := range victims {
 		if e := c.pods[victim.UID]; e != nil {
-			e.Evicting = false
+			e.SetEvicting(false)
 		}
 	}
-	// Other nominees may have counted on the same victims.
-	for crowd := range c.queue.crowds {
+	c.retryNominees()
+	if e := c.pods[uid]; e != nil && e.status != nil && e.stage != binding {
+		c.fail(e, cause, now)
+	}
+}
+
+// retryNominees follows the sparing of victims, on whom any nominee may have counted.
+func (c *Core) retryNominees() {
+	for crowd := range c.queue.crowds[place.Everyone] {
 		if crowd.nominee != nil {
 			c.queue.move(crowd.nominee, failing, crowd.nominee.backoffEnds)
 		}
-	}
-	if e := c.pods[uid]; e != nil && e.status != nil && e.stage != binding {
-		c.fail(e, cause, now)
 	}
 }
 

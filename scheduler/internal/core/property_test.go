@@ -40,19 +40,38 @@ func TestRandomHistoriesAgreeWithTheReference(t *testing.T) {
 	profiles, seen := loadProfiles(t), map[string]int{}
 	for seed := range *seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			s := &simulation{Source: randomcluster.New(seed), t: t, profiles: profiles, seen: seen, now: time.Unix(0, 0), truth: newState()}
-			s.run(seed%2 == 0)
+			if err := newSimulation(t, seed, profiles, seen).run(seed%2 == 0); err != nil {
+				t.Fatal(err)
+			}
 		})
 	}
 	t.Log(seen)
-	for _, kind := range []string{"choices", "refusals", "preemptions", "failed bindings", "leaders"} {
+	for _, kind := range []string{"choices", "refusals", "preemptions", "failed bindings", "leaders", "bindings that outlived their leader", "restores"} {
 		if seen[kind] == 0 {
 			t.Errorf("no history had %s", kind)
 		}
 	}
 }
 
-func (s *simulation) run(calm bool) {
+func TestWithoutTheFenceALateBindingBreaksARule(t *testing.T) {
+	profiles := loadProfiles(t)
+	for seed := range uint64(500) {
+		s := newSimulation(t, seed, profiles, map[string]int{})
+		s.unfenced = true
+		if err := s.run(true); err != nil {
+			t.Logf("seed %d: %v", seed, err)
+			return
+		}
+	}
+	t.Error("no history needs the fence, so none tests it")
+}
+
+func newSimulation(t *testing.T, seed uint64, profiles []*place.Profile, seen map[string]int) *simulation {
+	return &simulation{Source: randomcluster.New(seed), t: t, profiles: profiles, seen: seen, now: time.Unix(0, 0), truth: newState()}
+}
+
+// run plays one history. If it is calm, it returns the first rule that the cluster breaks.
+func (s *simulation) run(calm bool) error {
 	for i := range 3 + s.IntN(20) {
 		s.names = append(s.names, fmt.Sprintf("node-%d", i))
 		if s.Chance(80) {
@@ -75,6 +94,8 @@ func (s *simulation) run(calm bool) {
 		case roll < 62:
 			for i := s.IntN(3); i >= 0 && s.decide(); i-- {
 			}
+		case roll < 64:
+			s.landStray()
 		case roll < 74:
 			s.finishCall(true)
 		case roll < 79:
@@ -85,26 +106,32 @@ func (s *simulation) run(calm bool) {
 			s.report()
 		case roll < 86:
 			s.writeService(s.Service("service"))
-		case roll < 87:
+		case roll < 88:
 			s.elect()
 		case roll < 91:
 			s.checkWaiting()
+		case !calm && roll < 93:
+			s.restore()
 		case !calm:
 			s.disturb()
 		case s.truth.nodes[name] == nil:
 			s.writeNode(name, s.Node(name))
-		case roll < 94:
-			s.checkTruth()
+		default:
+			if err := s.brokenRule(); err != nil {
+				return err
+			}
 		}
 	}
 	for s.decide() {
 	}
-	if s.checkWaiting(); calm {
-		for len(s.calls) > 0 {
-			s.finishCall(true)
-		}
-		s.checkTruth()
+	if s.checkWaiting(); !calm {
+		return nil
 	}
+	for len(s.calls)+len(s.strays) > 0 {
+		s.landStray()
+		s.finishCall(true)
+	}
+	return s.brokenRule()
 }
 
 // reference is the plain scheduler, looking at what the core was shown and has decided.
@@ -212,8 +239,8 @@ func (s *simulation) checkWaiting() {
 	}
 }
 
-// checkTruth checks the rules that stay true once they were: room, ports and anti-affinity.
-func (s *simulation) checkTruth() {
+// brokenRule checks the rules that stay true once they were: room, ports and anti-affinity.
+func (s *simulation) brokenRule() error {
 	r := reference{nodes: s.truth.nodes, namespaces: s.truth.namespaces, pods: slices.Collect(maps.Values(s.truth.pods))}
 	r = r.without(func(p *corev1.Pod) bool { return p.Spec.NodeName == "" })
 	r.profile = &place.Profile{}
@@ -223,7 +250,8 @@ func (s *simulation) checkTruth() {
 	for _, pod := range r.pods {
 		others, n := r.without(func(p *corev1.Pod) bool { return p == pod }), r.nodes[pod.Spec.NodeName]
 		if !others.hasRoom(pod, n) || !others.portsFree(pod, n) || !others.avoids(pod, n) {
-			s.t.Fatalf("%s breaks a rule on %s", pod.Name, n.Name)
+			return fmt.Errorf("%s breaks a rule on %s", pod.Name, n.Name)
 		}
 	}
+	return nil
 }

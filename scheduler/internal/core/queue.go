@@ -59,17 +59,20 @@ type crowd struct {
 	nominee *entry // a nominated pod is a crowd of its own
 }
 
+type members map[*entry]struct{}
+
 type queue struct {
 	lines  [stageCount]*line // nil for the stages that have no order
 	sizes  [stageCount]int
-	crowds map[crowd]map[*entry]struct{}
+	crowds [place.AudienceCount]map[crowd]members // a crowd has the same members in each of its audiences
 }
 
 func newQueue() queue {
-	return queue{
-		lines:  [stageCount]*line{active: {before: byPriority}, backingOff: {before: byDue}, failing: {before: byDue}, waiting: {before: byDue}},
-		crowds: map[crowd]map[*entry]struct{}{},
+	q := queue{lines: [stageCount]*line{active: {before: byPriority}, backingOff: {before: byDue}, failing: {before: byDue}, waiting: {before: byDue}}}
+	for audience := range q.crowds {
+		q.crowds[audience] = map[crowd]members{}
 	}
+	return q
 }
 
 // move puts a pod in a stage. due is when it leaves that stage at the latest, if time can end it.
@@ -78,9 +81,7 @@ func (q *queue) move(e *entry, to stage, due time.Time) {
 		heap.Remove(l, e.index)
 	}
 	if e.stage == waiting {
-		if delete(q.crowds[e.crowd], e); len(q.crowds[e.crowd]) == 0 {
-			delete(q.crowds, e.crowd)
-		}
+		q.leaveCrowd(e)
 	}
 	q.sizes[e.stage]--
 	e.stage, e.due, e.crowd = to, due, crowd{}
@@ -89,13 +90,32 @@ func (q *queue) move(e *entry, to stage, due time.Time) {
 		heap.Push(l, e)
 	}
 	if to == waiting {
-		if e.crowd.shape = e.Shape(); e.Nominated() != "" {
-			e.crowd.nominee = e
+		q.joinCrowd(e)
+	}
+}
+
+func (q *queue) joinCrowd(e *entry) {
+	if e.crowd.shape = e.Shape(); e.Nominated() != "" {
+		e.crowd.nominee = e
+	}
+	others := q.crowds[place.Everyone][e.crowd]
+	if others == nil {
+		others = members{}
+		for audience := range place.AudienceCount {
+			if e.Shape().In(audience) {
+				q.crowds[audience][e.crowd] = others
+			}
 		}
-		if q.crowds[e.crowd] == nil {
-			q.crowds[e.crowd] = map[*entry]struct{}{}
+	}
+	others[e] = struct{}{}
+}
+
+func (q *queue) leaveCrowd(e *entry) {
+	others := q.crowds[place.Everyone][e.crowd]
+	if delete(others, e); len(others) == 0 {
+		for _, crowds := range q.crowds {
+			delete(crowds, e.crowd)
 		}
-		q.crowds[e.crowd][e] = struct{}{}
 	}
 }
 

@@ -1,6 +1,7 @@
 package core_test
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -47,6 +48,9 @@ type simulation struct {
 	watches     [3][]func()          // events on their way: of pods, of nodes, of the rest
 	calls       []core.Decision      // bindings and evictions on their way
 	reserved    map[types.UID]string // by the core, as far as its decisions tell
+	strays      []core.Decision      // bindings of earlier leaders that are still on their way
+	backup      map[types.UID]*corev1.Pod
+	unfenced    bool // new leaders leave strays alone, to show that the checks would notice
 }
 
 func pickKey[K ~string, V any](s randomcluster.Source, m map[K]V) (key K, ok bool) {
@@ -67,8 +71,14 @@ func (s *simulation) writePod(uid types.UID, pod *corev1.Pod) {
 		pod.ResourceVersion = strconv.Itoa(s.version)
 	}
 	set(s.truth.pods, uid, pod)
+	s.showPod(uid, pod)
+}
+
+func (s *simulation) showPod(uid types.UID, pod *corev1.Pod) {
 	s.watches[0] = append(s.watches[0], func() {
-		set(s.view.pods, uid, pod)
+		if set(s.view.pods, uid, pod); pod == nil || pod.Spec.NodeName != "" {
+			delete(s.reserved, uid)
+		}
 		if pod == nil {
 			s.core.RemovePod(uid)
 		} else {
@@ -162,15 +172,18 @@ func (s *simulation) finishCall(leaderAlive bool) {
 	s.calls = slices.Delete(s.calls, i, i+1)
 	switch fails := s.Chance(20); {
 	case fails && !leaderAlive:
+	case d.Node != "" && !s.core.Binding(d):
 	case fails && d.Node != "":
 		s.seen["failed bindings"]++
 		delete(s.reserved, d.Pod.UID)
-		s.core.Unbound(d.Pod.UID, "refused", s.now)
+		s.core.Unbound(d, "refused", s.now)
 	case fails:
 		s.core.Spared(d.Pod.UID, d.Victims, "refused", s.now)
 	case d.Node != "":
-		s.editPod(d.Pod.UID, func(p *corev1.Pod) { p.Spec.NodeName = d.Node })
+		s.editPod(d.Pod.UID, func(p *corev1.Pod) { p.Spec.NodeName = cmp.Or(p.Spec.NodeName, d.Node) })
+		s.core.Concluded(d, s.now)
 	default:
+		s.core.Concluded(d, s.now)
 		for _, victim := range d.Victims {
 			s.editPod(victim.UID, terminate)
 		}
@@ -193,16 +206,61 @@ func (s *simulation) report() {
 	}
 }
 
-// elect replaces the core. The old one's calls land or are lost, and the new one lists everything.
+// landStray lets the API take up a binding of an earlier leader.
+func (s *simulation) landStray() {
+	if len(s.strays) == 0 {
+		return
+	}
+	d := s.strays[0]
+	s.strays = s.strays[1:]
+	s.seen["bindings that outlived their leader"]++
+	if pod := s.truth.pods[d.Pod.UID]; pod != nil && pod.ResourceVersion == d.ResourceVersion {
+		s.editPod(pod.UID, func(p *corev1.Pod) { p.Spec.NodeName = d.Node })
+	}
+}
+
+// restore takes a backup of the pods, or goes back to it. The events on their way are lost, and the core lists.
+func (s *simulation) restore() {
+	if s.backup == nil {
+		s.backup = maps.Clone(s.truth.pods)
+		return
+	}
+	s.seen["restores"]++
+	s.truth.pods, s.view.pods, s.watches[0], s.backup = s.backup, map[types.UID]*corev1.Pod{}, nil, nil
+	listed := map[types.UID]bool{}
+	for _, uid := range slices.Sorted(maps.Keys(s.truth.pods)) {
+		listed[uid] = true
+		s.showPod(uid, s.truth.pods[uid])
+	}
+	s.deliver(0, len(s.watches[0]))
+	s.core.Relisted(listed, s.now, s.now)
+	maps.DeleteFunc(s.reserved, func(uid types.UID, _ string) bool {
+		return !listed[uid] || !slices.ContainsFunc(s.calls, func(d core.Decision) bool { return d.Pod.UID == uid && s.core.Binding(d) })
+	})
+}
+
+// elect replaces the core. The old one's calls land, are lost, or stay on their way for any length of
+// time. The new one fences, and lists everything.
 func (s *simulation) elect() {
 	s.seen["leaders"]++
+	s.calls = slices.DeleteFunc(s.calls, func(d core.Decision) bool {
+		slow := d.Node != "" && s.Chance(70)
+		if slow {
+			s.strays = append(s.strays, d)
+		}
+		return slow
+	})
 	for len(s.calls) > 0 {
 		s.finishCall(false)
 	}
 	s.core = core.New(s.profiles, core.Timing{InitialBackoff: time.Second, MaxBackoff: 10 * time.Second, MaxWait: 1000 * time.Hour})
 	s.view, s.watches, s.reserved = newState(), [3][]func(){}, map[types.UID]string{}
 	for _, uid := range slices.Sorted(maps.Keys(s.truth.pods)) {
-		s.editPod(uid, func(*corev1.Pod) {})
+		if pod := s.truth.pods[uid]; s.core.NeedsFence(pod) && !s.unfenced {
+			s.editPod(uid, func(*corev1.Pod) {})
+		} else {
+			s.showPod(uid, pod)
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.truth.nodes)) {
 		s.writeNode(name, s.truth.nodes[name])

@@ -26,8 +26,8 @@ const (
 	// pod of high priority never queues behind a backlog of decided ones.
 	maxCalls  = 64
 	reporters = 4
-	// drainTime is how long bindings under way get to finish after a stop. It is well below the
-	// gap between a leader's giving up and another's taking over.
+	// drainTime is how long bindings under way, and then events, get to finish after a stop. The lease
+	// is held meanwhile. A leader that loses it gets no time at all.
 	drainTime = 3 * time.Second
 )
 
@@ -39,6 +39,7 @@ type Scheduler struct {
 	log       *zap.Logger
 	metrics   *Metrics
 	recorders map[string]*kube.Recorder // by profile
+	term      leader.Term
 
 	mu   sync.Mutex
 	core *core.Core
@@ -59,7 +60,6 @@ func New(cfg *config.Config, conn *kube.Conn, metrics *Metrics, log *zap.Logger)
 	}
 	for _, p := range cfg.Profiles {
 		s.recorders[p.Name] = kube.NewRecorder(conn, p.Name, "")
-		s.recorders[p.Name].Yield = s.yieldToBindings
 	}
 	return s
 }
@@ -72,14 +72,18 @@ func (s *Scheduler) Ready() error {
 	return nil
 }
 
-// Run reads the cluster and schedules until ctx ends. Start it only once the lease is held: its
-// lists then show every binding of the previous leader.
+// Run reads the cluster and schedules until ctx ends. It is the work of leader.Run.
 func (s *Scheduler) Run(ctx context.Context) error {
 	var background sync.WaitGroup
 	defer background.Wait()
 	s.metrics.current.Store(s)
 	defer s.metrics.current.Store(nil)
 
+	if s.term = leader.TermOf(ctx); s.term.Usurped {
+		if s.fenceLastLeader(ctx); ctx.Err() != nil {
+			return leader.ErrUnfinished // so that the next leader does it
+		}
+	}
 	feeds := Feeds(s.conn)
 	listed := make(chan struct{}, len(feeds)+1)
 	synced := func() { listed <- struct{}{} }
@@ -98,17 +102,16 @@ func (s *Scheduler) Run(ctx context.Context) error {
 	s.synced.Store(true)
 	s.log.Info("scheduling")
 
-	for _, r := range s.recorders {
-		background.Go(func() { r.Run(ctx) })
-	}
+	draining, abandon := context.WithCancel(s.term.Held)
+	defer abandon()
+	background.Go(func() { s.writeEvents(ctx, draining) })
 	for range reporters {
 		background.Go(func() { s.report(ctx) })
 	}
-	draining, abandon := context.WithCancel(context.WithoutCancel(ctx))
-	defer abandon()
 	s.decide(ctx, draining)
 	defer time.AfterFunc(drainTime, abandon).Stop()
 	s.tasks.Wait()
+	s.flushEvents(draining)
 	if s.inDoubt.Load() {
 		return leader.ErrUnfinished
 	}
@@ -138,7 +141,7 @@ func signal(c chan struct{}) {
 func (s *Scheduler) followPods(ctx context.Context, synced func()) {
 	set := func(pod *corev1.Pod) { s.with(func(c *core.Core) { c.SetPod(pod, time.Now()) }) }
 	list := func(ctx context.Context) (string, error) {
-		listed := map[types.UID]bool{}
+		listed, begun := map[types.UID]bool{}, time.Now()
 		meta, err := s.pods.Each(ctx, UnfinishedPods, func(pod *corev1.Pod) {
 			listed[pod.UID] = true
 			set(pod)
@@ -146,7 +149,7 @@ func (s *Scheduler) followPods(ctx context.Context, synced func()) {
 		if err != nil {
 			return "", err
 		}
-		s.with(func(c *core.Core) { c.KeepPods(listed) })
+		s.with(func(c *core.Core) { c.Relisted(listed, begun, time.Now()) })
 		synced()
 		return meta.ResourceVersion, nil
 	}
@@ -212,19 +215,6 @@ func (s *Scheduler) takeCall(ctx context.Context) bool {
 }
 
 func (s *Scheduler) endCall() { <-s.calls }
-
-// yieldToBindings holds an event back, for a moment, while bindings have the API's full attention.
-func (s *Scheduler) yieldToBindings(ctx context.Context) {
-	if len(s.calls) > maxCalls/2 {
-		sleep(ctx, 50*time.Millisecond)
-	}
-}
-
-func (s *Scheduler) event(profile string, pod core.Ref, kind, reason, message string) {
-	s.log.Debug(message, zap.String("reason", reason), zap.String("namespace", pod.Namespace), zap.String("pod", pod.Name))
-	ref := corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
-	s.recorders[profile].Eventf(ref, kind, reason, "%s", message)
-}
 
 // sleep reports whether d passed before ctx ended.
 func sleep(ctx context.Context, d time.Duration) bool {

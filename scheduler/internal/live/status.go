@@ -61,6 +61,7 @@ func (s *Scheduler) report(ctx context.Context) {
 // evict deletes the victims of a preemption. It is given a place among the calls, and gives it up.
 func (s *Scheduler) evict(ctx context.Context, d core.Decision) {
 	defer s.endCall()
+	defer s.conclude(d)
 	s.metrics.preemptions.Inc()
 	s.metrics.victims.Observe(float64(len(d.Victims)))
 	for i, victim := range d.Victims {

@@ -37,18 +37,12 @@ func (s *Scheduler) bindVolumes(ctx context.Context, d core.Decision) error {
 			left = left[1:]
 		case time.Now().After(deadline):
 			return fmt.Errorf("claim %s was not bound within %s; see its events", left[0].Claim.Name, limit)
-		case !sleep(ctx, pause) || !s.stillBinding(d.Pod):
+		case !sleep(ctx, pause) || !s.stillBinding(d):
 			return errOvertaken
 		}
 		pause = min(pause*3/2, 2*time.Second)
 	}
 	return nil
-}
-
-func (s *Scheduler) stillBinding(pod core.Ref) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.core.Binding(pod.UID)
 }
 
 func (s *Scheduler) setAside(ctx context.Context, choice volumes.Choice) error {

@@ -22,8 +22,9 @@ type attempt struct {
 	storage    *volumes.Request
 	bonds      bonds
 	hardSpread []spread
-	soft       []spread // see softSpread
-	present    []*image // those of the pod's images that some node has
+	soft       []spread          // see softSpread
+	present    []*image          // those of the pod's images that some node has
+	allowances map[*budget]int32 // see allowance
 }
 
 func (c *Cluster) newAttempt(p *Pod) *attempt {

@@ -27,6 +27,45 @@ type Change struct {
 	namespace, claim string
 }
 
+// An Audience is a class of shapes. Most changes can help only the pods of a small one.
+type Audience uint8
+
+// The audiences.
+const (
+	Everyone  Audience = iota
+	Followers          // may be let in by another pod's arrival: they have required affinity or a hard spread
+	Claimants          // use volume claims
+	AudienceCount
+)
+
+// Audience returns the audience outside which the change helps no pod.
+func (change Change) Audience() Audience {
+	switch {
+	case change.kind == storageChanged:
+		return Claimants
+	case change.kind == selectorChanged, change.kind == placementChanged && change.node == nil && change.left == nil:
+		return Followers
+	}
+	return Everyone
+}
+
+// In reports whether a shape that has a profile belongs to an audience.
+func (s *Shape) In(audience Audience) bool {
+	switch spec := &s.pod.Spec; audience {
+	case Followers:
+		return slices.ContainsFunc(spec.TopologySpreadConstraints, isHard) || slices.ContainsFunc(s.profile.DefaultSpread, isHard) ||
+			spec.Affinity != nil && spec.Affinity.PodAffinity != nil && len(spec.Affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0
+	case Claimants:
+		return len(s.claims) > 0
+	default:
+		return true
+	}
+}
+
+func isHard(t corev1.TopologySpreadConstraint) bool {
+	return t.WhenUnsatisfiable == corev1.DoNotSchedule
+}
+
 func (c *Cluster) record(change Change) {
 	c.generation++
 	c.changes = append(c.changes, change)
@@ -53,7 +92,7 @@ func (c *Cluster) Helps(change Change, p *Pod) bool {
 		})
 	case selectorChanged:
 		return change.namespace == p.Namespace && len(s.pod.Spec.TopologySpreadConstraints) == 0 &&
-			slices.ContainsFunc(s.profile.DefaultSpread, func(t corev1.TopologySpreadConstraint) bool { return t.WhenUnsatisfiable == corev1.DoNotSchedule })
+			slices.ContainsFunc(s.profile.DefaultSpread, isHard)
 	case namespaceChanged:
 		for _, t := range c.terms {
 			if t.kind != prefers && t.target.readsNamespaceLabels() {

@@ -1,6 +1,7 @@
 package place
 
 import (
+	"cmp"
 	"maps"
 
 	corev1 "k8s.io/api/core/v1"
@@ -39,7 +40,7 @@ type Cluster struct {
 	terms        map[termKey]*term
 	termIndex    matcherIndex[*term]
 	rankings     map[string]*ranking
-	sighted      set[string] // rankings that were wanted once
+	sighted      map[string]uint64 // the round in which a ranking that does not exist was last wanted
 
 	namespaces    map[string]labels.Set
 	selectors     map[string]map[workload]labels.Selector // by namespace
@@ -47,7 +48,7 @@ type Cluster struct {
 	budgets       map[string]map[string]*budget // by namespace and name
 
 	generation uint64 // counts changes
-	round      uint64 // counts uses of rankings
+	round      uint64 // counts the times that a ranking was wanted
 	changes    []Change
 	candidates []candidate // scratch space
 	special    []*node     // scratch space
@@ -94,7 +95,7 @@ func NewCluster(profiles []*Profile) *Cluster {
 		shapes: map[digest]*Shape{}, shapesByLabel: map[label]set[*Shape]{},
 		priorities: map[int32]int{}, claimUsers: map[types.NamespacedName]int{}, nominated: set[*node]{},
 		topologies: map[string]*topology{}, terms: map[termKey]*term{}, termIndex: matcherIndex[*term]{},
-		rankings: map[string]*ranking{}, sighted: set[string]{},
+		rankings: map[string]*ranking{}, sighted: map[string]uint64{},
 		namespaces: map[string]labels.Set{}, selectors: map[string]map[workload]labels.Selector{}, selectorEpoch: 1,
 		budgets: map[string]map[string]*budget{},
 	}
@@ -104,6 +105,11 @@ func NewCluster(profiles []*Profile) *Cluster {
 		c.profiles[p.Name] = p
 	}
 	return c
+}
+
+// Schedules reports whether a pod asks for one of the cluster's profiles.
+func (c *Cluster) Schedules(pod *corev1.Pod) bool {
+	return c.profiles[cmp.Or(pod.Spec.SchedulerName, corev1.DefaultSchedulerName)] != nil
 }
 
 // SetNamespace records a namespace's labels, nil if it is gone.

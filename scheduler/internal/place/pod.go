@@ -12,13 +12,13 @@ import (
 type Pod struct {
 	Namespace, Name string
 	UID             types.UID
-	// Evicting marks a victim of preemption that is not yet seen to terminate.
-	Evicting bool
 
 	shape     *Shape
 	node      *node
 	nominated *node
 	started   int64 // Unix time; the far future if it has not started
+	ready     bool
+	evicting  bool
 }
 
 // Shape returns what the pod has in common with its like.
@@ -36,6 +36,31 @@ func (p *Pod) Gated() bool { return len(p.shape.pod.Spec.SchedulingGates) > 0 }
 // Terminating reports whether the pod is being deleted.
 func (p *Pod) Terminating() bool { return p.shape.terminating() }
 
+// Evicting reports whether the pod is a victim of preemption that is not yet seen to terminate.
+func (p *Pod) Evicting() bool { return p.evicting }
+
+// SetEvicting marks or unmarks a victim of preemption.
+func (p *Pod) SetEvicting(evicting bool) {
+	p.countHealth(-1)
+	p.evicting = evicting && !p.Terminating()
+	p.countHealth(1)
+}
+
+func (p *Pod) leaving() bool { return p.evicting || p.Terminating() }
+
+// countHealth counts the pod in or out of the healthy ones of its shape, if it is one.
+func (p *Pod) countHealth(delta int32) {
+	if p.ready && !p.leaving() {
+		p.shape.healthy += delta
+	}
+}
+
+func isReady(obj *corev1.Pod) bool {
+	return slices.ContainsFunc(obj.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
 // Node returns the node that the pod is on or has room reserved on, or "".
 func (p *Pod) Node() string { return nameOf(p.node) }
 
@@ -51,7 +76,9 @@ func nameOf(n *node) string {
 
 // AddPod makes a pod known, without placing it.
 func (c *Cluster) AddPod(obj *corev1.Pod) *Pod {
-	return &Pod{Namespace: obj.Namespace, Name: obj.Name, UID: obj.UID, shape: c.shapeOf(obj), started: startOf(obj)}
+	p := &Pod{Namespace: obj.Namespace, Name: obj.Name, UID: obj.UID, shape: c.shapeOf(obj), started: startOf(obj), ready: isReady(obj)}
+	p.countHealth(1)
+	return p
 }
 
 func startOf(obj *corev1.Pod) int64 {
@@ -65,7 +92,9 @@ func startOf(obj *corev1.Pod) int64 {
 func (c *Cluster) UpdatePod(p *Pod, obj *corev1.Pod) bool {
 	old, shape := p.shape, c.shapeOf(obj)
 	defer c.release(old)
-	p.started = startOf(obj)
+	p.countHealth(-1)
+	defer p.countHealth(1)
+	p.started, p.ready, p.evicting = startOf(obj), isReady(obj), p.evicting && !shape.terminating()
 	if shape == old {
 		return false
 	}
@@ -88,6 +117,7 @@ func (c *Cluster) UpdatePod(p *Pod, obj *corev1.Pod) bool {
 func (c *Cluster) RemovePod(p *Pod) {
 	c.Place(p, "")
 	c.Nominate(p, "")
+	p.countHealth(-1)
 	c.release(p.shape)
 }
 

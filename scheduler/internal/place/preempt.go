@@ -6,27 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 )
-
-type budget struct {
-	selector  labels.Selector
-	allowed   int32
-	disrupted map[string]metav1.Time // pods that allowed already accounts for
-}
-
-// SetBudget records a PodDisruptionBudget, nil if it is gone.
-func (c *Cluster) SetBudget(namespace, name string, pdb *policyv1.PodDisruptionBudget) {
-	drop(c.budgets, namespace, name)
-	if pdb == nil {
-		return
-	}
-	if selector, err := metav1.LabelSelectorAsSelector(pdb.Spec.Selector); err == nil {
-		put(c.budgets, namespace, name, &budget{selector, pdb.Status.DisruptionsAllowed, pdb.Status.DisruptedPods})
-	}
-}
 
 // An eviction is the pods that must leave one node, the most important first.
 type eviction struct {
@@ -98,7 +78,7 @@ func (a *attempt) preempt(v *Verdict) {
 
 // roomIsComing reports whether the pod will fit on a node once the pods that are leaving it have left.
 func (a *attempt) roomIsComing(n *node) bool {
-	leaving := a.detachAll(n, func(p *Pod) bool { return p.Evicting || p.Terminating() })
+	leaving := a.detachAll(n, (*Pod).leaving)
 	defer a.attachAll(n, leaving)
 	return a.fits(n, nil)
 }
@@ -150,24 +130,4 @@ func (a *attempt) evictionOn(n *node) *eviction {
 	}
 	slices.SortFunc(e.victims, moreImportant)
 	return e
-}
-
-// splitByBudget finds the pods whose eviction would exceed a budget, if all were evicted in order.
-func (c *Cluster) splitByBudget(pods []*Pod) (protected, others []*Pod) {
-	spent := map[*budget]int32{}
-	for _, p := range pods {
-		exceeds := false
-		for _, b := range c.budgets[p.Namespace] {
-			if _, counted := b.disrupted[p.Name]; !counted && b.selector.Matches(labels.Set(p.shape.pod.Labels)) {
-				spent[b]++
-				exceeds = exceeds || spent[b] > b.allowed
-			}
-		}
-		if exceeds {
-			protected = append(protected, p)
-		} else {
-			others = append(others, p)
-		}
-	}
-	return protected, others
 }

@@ -95,13 +95,13 @@ func (a *attempt) ranking() *ranking {
 	for _, i := range a.present {
 		key = strconv.AppendQuote(append(key, '@'), i.name)
 	}
+	a.round++
 	r := a.rankings[string(key)]
 	if r == nil {
 		if r = a.newRanking(string(key)); r == nil {
 			return nil
 		}
 	}
-	a.round++
 	r.used = a.round
 	grow(&r.seats, len(a.nodes)-1)
 	for n := a.newest; n != nil && n.changed > r.synced; n = n.older {
@@ -111,15 +111,18 @@ func (a *attempt) ranking() *ranking {
 	return r
 }
 
+// newRanking returns nil if the ranking is unlikely to repay its making, which costs a few passes over
+// all nodes: when it is wanted for the first time, or is not wanted far more often than the one that
+// it would displace. Otherwise more kinds of pod than there are rankings, taking turns, would each
+// throw out a ranking just before its next use.
 func (c *Cluster) newRanking(key string) *ranking {
-	if !c.sighted.has(key) {
-		if len(c.sighted) == maxSightings {
-			clear(c.sighted)
-		}
-		c.sighted[key] = struct{}{}
+	last, wantedBefore := c.sighted[key]
+	if len(c.sighted) == maxSightings {
+		clear(c.sighted)
+	}
+	if c.sighted[key] = c.round; !wantedBefore {
 		return nil
 	}
-	delete(c.sighted, key)
 	if len(c.rankings) == maxRankings {
 		stalest := ""
 		for k, r := range c.rankings {
@@ -127,8 +130,12 @@ func (c *Cluster) newRanking(key string) *ranking {
 				stalest = k
 			}
 		}
+		if c.round-c.rankings[stalest].used < (c.round-last)*maxRankings {
+			return nil
+		}
 		delete(c.rankings, stalest)
 	}
+	delete(c.sighted, key)
 	c.rankings[key] = &ranking{cells: map[string]*cell{}}
 	return c.rankings[key]
 }

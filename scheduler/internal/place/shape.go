@@ -33,6 +33,7 @@ type Shape struct {
 	invalid  error   // why a selector cannot be read
 
 	users    int             // pods that have this shape, placed or not
+	healthy  int32           // how many of them are ready and not leaving
 	placed   map[*node]int32 // how many of them are on each node
 	counters []*counter      // that count them
 
