@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
 // shape is how one protobuf value is written as JSON.
@@ -25,6 +26,7 @@ const (
 	shapeTime
 	shapeQuantity
 	shapeFieldsV1
+	shapeIntOrString
 	shapeOpaque // decoded and encoded by the type's own code
 )
 
@@ -47,7 +49,24 @@ type member struct {
 // plan lists the members of a struct in the order in which encoding/json writes them.
 type plan struct {
 	members []member
-	slots   int // one more than the highest field number
+	places  []int8 // for each field number, the index of its member, or -1
+	// Sets of members, by index: those that are written even when absent, and those left out when empty.
+	always, optional uint64
+}
+
+func (p *plan) add(m member) {
+	for len(p.places) <= m.number {
+		p.places = append(p.places, -1)
+	}
+	p.places[m.number] = int8(len(p.members))
+	plain := !m.repeated && !m.mapped && !m.pointer
+	switch bit := uint64(1) << len(p.members); {
+	case plain && (m.omitZero || m.omitEmpty && m.shape <= shapeBytes):
+		p.optional |= bit
+	case plain || !m.omitEmpty:
+		p.always |= bit
+	}
+	p.members = append(p.members, m)
 }
 
 var (
@@ -64,6 +83,8 @@ func valueOf(t reflect.Type) value {
 		return value{shape: shapeQuantity}
 	case reflect.TypeFor[metav1.FieldsV1]():
 		return value{shape: shapeFieldsV1}
+	case reflect.TypeFor[intstr.IntOrString]():
+		return value{shape: shapeIntOrString}
 	}
 	pointer := reflect.PointerTo(t)
 	isMessage := pointer.Implements(reflect.TypeFor[Message]())
@@ -106,11 +127,10 @@ func planOf(t reflect.Type) *plan {
 			continue // newer than the API level, and would show as {} although it is always empty
 		}
 		m, ok := memberOf(field)
-		if !ok {
+		if !ok || len(p.members) == 64 {
 			return nil
 		}
-		p.members = append(p.members, m)
-		p.slots = max(p.slots, m.number+1)
+		p.add(m)
 	}
 	plans[t] = p
 	return p

@@ -3,6 +3,7 @@ package wire
 import (
 	"encoding/base64"
 	"encoding/json"
+	"math/bits"
 	"reflect"
 	"strconv"
 	"sync"
@@ -10,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"google.golang.org/protobuf/encoding/protowire"
+	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
 // Transcoder turns the protobuf messages of one Go type into JSON, with no object in between.
@@ -30,13 +32,13 @@ func NewTranscoder(t reflect.Type) *Transcoder {
 	})}
 }
 
-// transcoding is the state of one call.
+// transcoding is the state of one call. Its methods write a comma after each member or item, and
+// closing a bracket takes the last one back.
 type transcoding struct {
-	out []byte
-	// starts is a stack, with a frame for each open message: for each field number, one more than
-	// the offset of its first occurrence, or 0.
-	starts []int
-	err    error
+	// found is a stack with a frame for each open message, and in that a place for each member.
+	found []field
+	top   int
+	err   error
 }
 
 var transcodings = sync.Pool{New: func() any { return new(transcoding) }}
@@ -44,187 +46,179 @@ var transcodings = sync.Pool{New: func() any { return new(transcoding) }}
 // Append appends message as a JSON object. The members in typeMeta, if any, come first.
 func (t *Transcoder) Append(dst []byte, typeMeta string, message []byte) ([]byte, error) {
 	c := transcodings.Get().(*transcoding)
-	c.out = append(append(dst, '{'), typeMeta...)
+	defer transcodings.Put(c)
+	c.err, dst = nil, begin(dst, typeMeta)
 	if root := t.root(); root.shape == shapeStruct {
-		c.members(root.fields, message)
+		dst = c.members(dst, root.fields, message)
 	} else if whole := c.opaque(root.goType, message); len(whole) > 2 {
-		c.comma()
-		c.out = append(c.out, whole[1:len(whole)-1]...)
+		dst = append(dst, whole[1:len(whole)-1]...)
 	}
-	out, err := append(c.out, '}'), c.err
-	c.out, c.err = nil, nil
-	transcodings.Put(c)
-	return out, err
+	return end(dst, '}'), c.err
 }
 
-// field is one occurrence of a field: a number or bytes.
+func begin(out []byte, members string) []byte {
+	if out = append(out, '{'); members != "" {
+		out = append(append(out, members...), ',')
+	}
+	return out
+}
+
+func end(out []byte, bracket byte) []byte {
+	if last := len(out) - 1; out[last] == ',' {
+		out[last] = bracket
+		return out
+	}
+	return append(out, bracket)
+}
+
+// field is one occurrence of a field: a number, or the bytes of its message from start to end.
+// In either case the next field begins at end. The zero field is an absent one.
 type field struct {
-	number int
-	varint uint64
-	bytes  []byte
+	number     int
+	start, end int
+	varint     uint64
 }
 
-// next reads the field at the start of message, and returns its size, which is 0 if it is malformed.
-func (c *transcoding) next(message []byte) (field, int) {
-	if len(message) >= 2 && message[0] < 0x80 && message[1] < 0x80 { // by far the most common
-		f, size := field{number: int(message[0] >> 3)}, int(message[1])
-		switch kind := protowire.Type(message[0] & 7); {
+// next reads the field at an offset. A malformed one takes up the rest of the message, and has no number.
+func (c *transcoding) next(message []byte, at int) field {
+	if at+1 < len(message) && message[at]|message[at+1] < 0x80 { // by far the most common
+		number, size := int(message[at]>>3), int(message[at+1])
+		switch kind := protowire.Type(message[at] & 7); {
 		case kind == protowire.VarintType:
-			f.varint = uint64(size)
-			return f, 2
-		case kind == protowire.BytesType && 2+size <= len(message):
-			f.bytes = message[2 : 2+size]
-			return f, 2 + size
+			return field{number, at + 2, at + 2, uint64(size)}
+		case kind == protowire.BytesType && at+2+size <= len(message):
+			return field{number, at + 2, at + 2 + size, 0}
 		}
 	}
-	number, kind, tagSize := protowire.ConsumeTag(message)
-	f, size := field{number: int(number)}, -1
-	switch {
+	number, kind, tagSize := protowire.ConsumeTag(message[at:])
+	var varint uint64
+	var content []byte
+	size := -1
+	switch at += tagSize; {
 	case tagSize < 0:
 	case kind == protowire.VarintType:
-		f.varint, size = protowire.ConsumeVarint(message[tagSize:])
+		varint, size = protowire.ConsumeVarint(message[at:])
 	case kind == protowire.BytesType:
-		f.bytes, size = protowire.ConsumeBytes(message[tagSize:])
+		content, size = protowire.ConsumeBytes(message[at:])
 	}
 	if size < 0 {
 		c.err = errMalformed
-		return field{}, 0
+		return field{start: len(message), end: len(message)}
 	}
-	return f, tagSize + size
+	return field{int(number), at + size - len(content), at + size, varint}
 }
 
-// pair returns the first two fields of a small message, by number.
-func (c *transcoding) pair(message []byte) (first, second field) {
-	for len(message) > 0 && c.err == nil {
-		f, size := c.next(message)
-		message = message[size:]
-		switch f.number {
-		case 1:
-			first = f
-		case 2:
-			second = f
+// small returns the first three fields of a message, by number.
+func (c *transcoding) small(message []byte) (fields [4]field) {
+	for f := (field{}); f.end < len(message); {
+		if f = c.next(message, f.end); f.number < len(fields) {
+			fields[f.number] = f
 		}
 	}
-	return first, second
+	return fields
 }
 
-func (c *transcoding) comma() {
-	if last := c.out[len(c.out)-1]; last != '{' && last != '[' {
-		c.out = append(c.out, ',')
+func (f field) in(message []byte) []byte { return message[f.start:f.end] }
+
+// members first finds the members, because JSON has them in another order than protobuf.
+func (c *transcoding) members(out []byte, p *plan, message []byte) []byte {
+	frame := c.top
+	if c.top += len(p.members); c.top > len(c.found) {
+		c.found = make([]field, 2*c.top) // the open frames keep the old one
 	}
-}
-
-func (c *transcoding) members(p *plan, message []byte) {
-	frame := len(c.starts)
-	c.starts = append(c.starts, make([]int, p.slots)...)
-	for at := 0; at < len(message) && c.err == nil; {
-		f, size := c.next(message[at:])
-		if f.number < p.slots && c.starts[frame+f.number] == 0 {
-			c.starts[frame+f.number] = at + 1
+	found, present := c.found[frame:c.top], uint64(0)
+	for f := (field{}); f.end < len(message); {
+		if f = c.next(message, f.end); f.number >= len(p.places) || p.places[f.number] < 0 {
+			continue
 		}
-		at += size
-	}
-	for i := range p.members {
-		m := &p.members[i]
-		start := c.starts[frame+m.number]
-		switch {
-		case c.err != nil:
-		case start > 0:
-			c.member(m, message[start-1:])
-		case !m.repeated && !m.mapped && !m.pointer:
-			c.single(m, field{})
-		case !m.omitEmpty:
-			c.comma()
-			c.out = append(append(c.out, m.key...), "null"...)
+		place := uint8(p.places[f.number]) & 63
+		if bit := uint64(1) << place; present&bit == 0 && (p.optional&bit == 0 || f.varint != 0 || f.start != f.end) {
+			found[place], present = f, present|bit
 		}
 	}
-	c.starts = c.starts[:frame]
+	for left := present | p.always; left != 0; left &= left - 1 {
+		place := bits.TrailingZeros64(left)
+		m, f := &p.members[place], field{}
+		if present&(1<<place) != 0 {
+			f = found[place]
+		}
+		switch out = append(out, m.key...); {
+		case m.key == "":
+			out = c.members(out, m.fields, f.in(message))
+			continue
+		case f.number == 0 && (m.repeated || m.mapped || m.pointer):
+			out = append(out, "null"...)
+		case m.repeated || m.mapped:
+			out = c.items(out, m, message, f)
+		case m.shape == shapeString:
+			out = appendString(out, f.in(message))
+		default:
+			out = c.value(out, &m.value, message, f)
+		}
+		out = append(out, ',')
+	}
+	c.top = frame
+	return out
 }
 
-// member writes the field at the start of rest. Generated code keeps a field's occurrences together.
-func (c *transcoding) member(m *member, rest []byte) {
-	if !m.repeated && !m.mapped {
-		f, _ := c.next(rest)
-		c.single(m, f)
-		return
-	}
+// items writes a list or a map, given its first item. Generated code keeps a field's occurrences together.
+func (c *transcoding) items(out []byte, m *member, message []byte, f field) []byte {
 	brackets := "[]"
 	if m.mapped {
 		brackets = "{}"
 	}
-	c.comma()
-	c.out = append(append(c.out, m.key...), brackets[0])
-	for len(rest) > 0 {
-		f, size := c.next(rest)
-		if f.number != m.number {
+	for out = append(out, brackets[0]); f.number == m.number; f = c.next(message, f.end) {
+		if m.mapped {
+			entry := f.in(message)
+			parts := c.small(entry)
+			parts[2].number = 2 // an absent value decodes as an empty one
+			out = c.value(append(appendString(out, parts[1].in(entry)), ':'), &m.value, entry, parts[2])
+		} else {
+			out = c.value(out, &m.value, message, f)
+		}
+		if out = append(out, ','); f.end == len(message) {
 			break
 		}
-		rest = rest[size:]
-		c.comma()
-		if m.mapped {
-			var key field
-			key, f = c.pair(f.bytes)
-			f.number = 2 // an absent value decodes as an empty one
-			c.out = append(appendString(c.out, key.bytes), ':')
-		}
-		c.value(&m.value, f)
 	}
-	c.out = append(c.out, brackets[1])
+	return end(out, brackets[1])
 }
 
-func (c *transcoding) single(m *member, f field) {
-	if m.key == "" {
-		c.members(m.fields, f.bytes)
-		return
-	}
-	empty := f.varint == 0 && len(f.bytes) == 0
-	if empty && !m.pointer && (m.omitZero || m.omitEmpty && m.shape <= shapeBytes) {
-		return
-	}
-	c.comma()
-	c.out = append(c.out, m.key...)
-	c.value(&m.value, f)
-}
-
-func (c *transcoding) value(v *value, f field) {
-	switch v.shape {
+func (c *transcoding) value(out []byte, v *value, message []byte, f field) []byte {
+	switch content := f.in(message); v.shape {
 	case shapeString:
-		c.out = appendString(c.out, f.bytes)
+		return appendString(out, content)
 	case shapeInt32:
-		c.out = strconv.AppendInt(c.out, int64(int32(f.varint)), 10)
+		return strconv.AppendInt(out, int64(int32(f.varint)), 10)
 	case shapeInt64:
-		c.out = strconv.AppendInt(c.out, int64(f.varint), 10)
+		return strconv.AppendInt(out, int64(f.varint), 10)
 	case shapeBool:
-		c.out = strconv.AppendBool(c.out, f.varint != 0)
+		return strconv.AppendBool(out, f.varint != 0)
 	case shapeBytes:
-		if f.number == 0 {
-			c.out = append(c.out, "null"...)
-			return
+		if f.number != 0 {
+			return append(base64.StdEncoding.AppendEncode(append(out, '"'), content), '"')
 		}
-		c.out = append(base64.StdEncoding.AppendEncode(append(c.out, '"'), f.bytes), '"')
 	case shapeStruct:
-		c.out = append(append(c.out, '{'), v.header...)
-		c.members(v.fields, f.bytes)
-		c.out = append(c.out, '}')
+		return end(c.members(begin(out, v.header), v.fields, content), '}')
 	case shapeTime:
-		if len(f.bytes) == 0 {
-			c.out = append(c.out, "null"...)
-			return
+		if len(content) > 0 {
+			return append(time.Unix(int64(c.small(content)[1].varint), 0).UTC().AppendFormat(append(out, '"'), time.RFC3339), '"')
 		}
-		seconds, _ := c.pair(f.bytes)
-		c.out = append(time.Unix(int64(seconds.varint), 0).UTC().AppendFormat(append(c.out, '"'), time.RFC3339), '"')
 	case shapeQuantity:
-		text, _ := c.pair(f.bytes)
-		c.out = appendString(c.out, text.bytes)
+		return appendString(out, c.small(content)[1].in(content))
 	case shapeFieldsV1: // JSON already: the field manager wrote or has parsed it
-		raw, _ := c.pair(f.bytes)
-		if len(raw.bytes) == 0 {
-			raw.bytes = []byte("null")
+		if raw := c.small(content)[1].in(content); len(raw) > 0 {
+			return append(out, raw...)
 		}
-		c.out = append(c.out, raw.bytes...)
+	case shapeIntOrString:
+		parts := c.small(content)
+		if intstr.Type(parts[1].varint) == intstr.String {
+			return appendString(out, parts[3].in(content))
+		}
+		return strconv.AppendInt(out, int64(int32(parts[2].varint)), 10)
 	case shapeOpaque:
-		c.out = append(c.out, c.opaque(v.goType, f.bytes)...)
+		return append(out, c.opaque(v.goType, content)...)
 	}
+	return append(out, "null"...)
 }
 
 func (c *transcoding) opaque(t reflect.Type, message []byte) []byte {

@@ -119,3 +119,35 @@ func TestTruncatedMessagesAreErrors(t *testing.T) {
 		t.Error("WithRevision succeeded")
 	}
 }
+
+func BenchmarkTranscodingAPod(b *testing.B) {
+	_, message, err := Unwrap(must(os.ReadFile(fixtures(b, "core.v1.Pod.pb")[0])))
+	if err != nil {
+		b.Fatal(err)
+	}
+	transcoder, out := NewTranscoder(reflect.TypeFor[corev1.Pod]()), []byte(nil)
+	for b.Loop() {
+		out = must(transcoder.Append(out[:0], "", message))
+	}
+	b.SetBytes(int64(len(out)))
+}
+
+// Whatever decodes must transcode to what encoding/json writes, and nothing may panic.
+func FuzzTranscoding(f *testing.F) {
+	_, message, _ := Unwrap(must(os.ReadFile(fixtures(f, "core.v1.Service.pb")[0])))
+	f.Add(message)
+	transcoder := NewTranscoder(reflect.TypeFor[corev1.Service]())
+	f.Fuzz(func(t *testing.T, message []byte) {
+		_, _ = transcoder.Append(nil, "", message)
+		_, _ = WithRevision(message, 1)
+		_, _, _ = Unwrap(append([]byte(magic), message...))
+		service := new(corev1.Service)
+		if service.Unmarshal(message) != nil {
+			return
+		}
+		service.ManagedFields = nil // their JSON is checked before it is stored
+		if _, err := json.Marshal(service); err == nil {
+			checkTranscoding(t, service)
+		}
+	})
+}
