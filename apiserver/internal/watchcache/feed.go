@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"iter"
 	"runtime"
 	"time"
 
@@ -100,8 +101,7 @@ func (c *Cache) resume(ctx context.Context) error {
 func (c *Cache) load(ctx context.Context) error {
 	objects, index := newTree(), newIndex(c.IndexField)
 	var revision int64
-	for start := ""; ; {
-		page, err := c.Store.Range(ctx, c.Prefix, start, loadPageSize, revision)
+	for page, err := range c.pages(ctx) {
 		if err != nil {
 			return err
 		}
@@ -114,10 +114,6 @@ func (c *Cache) load(ctx context.Context) error {
 			index.replace(nil, entry)
 		}
 		revision = page.Revision
-		if page.Remaining == 0 {
-			break
-		}
-		start = page.Records[len(page.Records)-1].Key + "\x00"
 	}
 
 	c.feedMu.Lock()
@@ -132,6 +128,28 @@ func (c *Cache) load(ctx context.Context) error {
 	c.settled.set(revision)
 	c.tryOnce.Do(func() { close(c.tried) })
 	return nil
+}
+
+// pages yields all records at one revision. etcd works on the next page while the caller has one.
+func (c *Cache) pages(ctx context.Context) iter.Seq2[store.Page, error] {
+	return func(yield func(store.Page, error) bool) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		page, err := c.Store.Range(ctx, c.Prefix, "", loadPageSize, 0)
+		for err == nil && page.Remaining > 0 {
+			var ahead errgroup.Group
+			current := page
+			ahead.Go(func() (err error) {
+				page, err = c.Store.Range(ctx, c.Prefix, current.Records[len(current.Records)-1].Key+"\x00", loadPageSize, current.Revision)
+				return err
+			})
+			if !yield(current, nil) {
+				return
+			}
+			err = ahead.Wait()
+		}
+		yield(page, err)
+	}
 }
 
 // readAll decodes records on all processors.
