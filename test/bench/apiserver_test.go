@@ -92,6 +92,7 @@ func (l *podLoad) signIn() {
 
 // cpuEach records the server's processor time for each of n things that work does.
 func (l *podLoad) cpuEach(name string, n int, work func()) {
+	defer l.r.profile(l.t, l.c, &l.c.Daemon, name)()
 	before := cpuTime(l.t, l.c.PID())
 	work()
 	l.r.record(name, (cpuTime(l.t, l.c.PID())-before).Seconds()/float64(n))
@@ -211,6 +212,7 @@ func (l *podLoad) fanOut() {
 func (l *podLoad) restart() {
 	l.c.Kill()
 	l.c.Launch(l.t)
+	defer l.r.profile(l.t, l.c, &l.c.Daemon, "restart")()
 	harness.Eventually(l.t, "the port is open", func() error {
 		return l.client.CoreV1().RESTClient().Get().AbsPath("/version").MaxRetries(0).Do(l.t.Context()).Error()
 	})

@@ -48,6 +48,8 @@ func TestControllerManagerDeployments(t *testing.T) {
 
 		manager := c.NewControllerManager(t, r.impl, "--kube-api-qps=100000", "--kube-api-burst=100000")
 		manager.Launch(t)
+		defer r.profile(t, c, manager, "controller-manager")()
+		defer r.profile(t, c, &c.Daemon, "apiserver under the controllers")()
 		awaitReplicas(t, c, deployments)
 		pods := float64(deployments * replicas)
 		r.record("pods created a second", pods/time.Since(manager.Started).Seconds())

@@ -3,9 +3,10 @@
 // Package bench measures Kermo beside upstream. Each test is one workload, which compare runs on
 // both in turn; `-run NAME` picks one. These variables shape a run:
 //
-//	KERMO_BENCH_SCALE   multiplies the size of every workload (default 1)
-//	KERMO_BENCH_ROUNDS  how often each side runs; the median counts (default 3)
-//	KERMO_BENCH_ONLY    kermo or upstream, to run one side and compute no ratio
+//	KERMO_BENCH_SCALE    multiplies the size of every workload (default 1)
+//	KERMO_BENCH_ROUNDS   how often each side runs; the median counts (default 3)
+//	KERMO_BENCH_ONLY     kermo or upstream, to run one side and compute no ratio
+//	KERMO_BENCH_PROFILE  a folder for profiles of Kermo's control plane, whose figures they spoil
 //
 // A ratio below the required one fails the test, but only at full scale.
 package bench

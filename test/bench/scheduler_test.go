@@ -90,6 +90,8 @@ func scheduleBacklog(makePod func(int) *corev1.Pod) func(*testing.T, *run) {
 
 		scheduler := c.NewScheduler(t, r.impl, "--kube-api-qps=100000", "--kube-api-burst=100000")
 		scheduler.Launch(t)
+		defer r.profile(t, c, scheduler, "scheduler")()
+		defer r.profile(t, c, &c.Daemon, "apiserver under the scheduler")()
 		awaitBindings(t, c, pods)
 		r.record("pods bound a second", float64(pods)/time.Since(scheduler.Started).Seconds())
 		used := cpuTime(t, scheduler.PID())
