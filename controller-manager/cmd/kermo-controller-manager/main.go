@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -44,6 +46,9 @@ func (o *options) run(ctx context.Context, log *zap.Logger) error {
 	}
 	for _, warning := range warnings {
 		log.Warn(warning)
+	}
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(60) // the caches are most of the heap, and by default garbage would double it
 	}
 	restConfig, err := kube.LoadConfig(o.kubeconfig, o.master)
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"sync"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"kermo.dev/controller-manager/internal/api"
@@ -60,6 +61,8 @@ func (s *Store) Apply(obj api.Object, deleted bool) {
 	after := obj
 	if deleted {
 		after = nil
+	} else if _, isPod := obj.(*corev1.Pod); isPod {
+		Share(obj, s.relative(obj))
 	}
 	s.mu.Lock()
 	before := s.put(obj.GetNamespace(), obj.GetName(), after)

@@ -10,7 +10,6 @@ import (
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"kermo.dev/controller-manager/internal/api"
@@ -79,7 +78,7 @@ func (p *Plan) Update(seen, next api.Object, subresource ...string) {
 	switch {
 	case cache.Trimmed(seen):
 		p.Fail(fmt.Errorf("%s is cached in part, so it must be patched, not updated", api.RefOf(seen)))
-	case !equality.Semantic.DeepEqual(seen, next):
+	case !api.Equal(seen, next):
 		p.Add(api.Write{Verb: api.Update, Ref: api.RefOf(seen), Subresource: first(subresource), Seen: seen, Object: next})
 	}
 }
@@ -91,7 +90,7 @@ func (p *Plan) Patch(seen, next api.Object, subresource ...string) {
 
 // PatchAt is Patch for an object of any resource.
 func (p *Plan) PatchAt(ref api.Ref, seen, next api.Object, subresource ...string) {
-	if equality.Semantic.DeepEqual(seen, next) {
+	if api.Equal(seen, next) {
 		return
 	}
 	// What is missing on the old side shows up in the patch, where these two are preconditions.

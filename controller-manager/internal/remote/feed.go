@@ -70,7 +70,9 @@ func (c *Cluster) feed(ctx context.Context, store *cache.Store) {
 	client.Follow(ctx, func(ctx context.Context) (string, error) {
 		var objects []api.Object
 		version, err := client.Each(ctx, func(obj api.Object) {
-			cache.Trim(obj)
+			if cache.Trim(obj); len(objects) > 0 {
+				cache.Share(obj, objects[len(objects)-1]) // siblings have names that sort together
+			}
 			objects = append(objects, obj)
 		})
 		if err != nil {

@@ -6,6 +6,7 @@
 package deployment
 
 import (
+	"bytes"
 	"cmp"
 	"maps"
 	"slices"
@@ -96,7 +97,9 @@ func sameTemplate(a, b corev1.PodTemplateSpec) bool {
 	a.Labels, b.Labels = maps.Clone(a.Labels), maps.Clone(b.Labels)
 	delete(a.Labels, appsv1.DefaultDeploymentUniqueLabelKey)
 	delete(b.Labels, appsv1.DefaultDeploymentUniqueLabelKey)
-	return equality.Semantic.DeepEqual(&a, &b)
+	first, firstErr := a.Marshal() // much quicker than a walk, and mostly enough
+	second, secondErr := b.Marshal()
+	return firstErr == nil && secondErr == nil && bytes.Equal(first, second) || equality.Semantic.DeepEqual(&a, &b)
 }
 
 // busy reports whether a ReplicaSet has yet to act on its spec.
