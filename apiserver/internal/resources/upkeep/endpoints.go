@@ -117,6 +117,7 @@ func (u *Upkeep) servers(ctx context.Context) (addresses []string, err error) {
 		}
 	}
 	slices.Sort(addresses)
+	u.listed.Store(&addresses)
 	return addresses, nil
 }
 

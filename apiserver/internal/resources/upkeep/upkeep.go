@@ -40,6 +40,8 @@ type Upkeep struct {
 	// presence orders the renewals of this server's lease and its withdrawal.
 	presence  sync.Mutex
 	withdrawn bool
+	// listed are the addresses of the servers that held a lease when last read.
+	listed atomic.Pointer[[]string]
 }
 
 type chore struct {
@@ -55,6 +57,7 @@ type chore struct {
 // New returns the upkeep of a cluster. repair mends the records of Services' addresses and ports.
 func New(registry *rest.Registry, cluster Cluster, repair func(context.Context) error, log *zap.Logger) *Upkeep {
 	u := &Upkeep{registry: registry, cluster: cluster, log: log}
+	u.listed.Store(new([]string))
 	u.chores = []*chore{
 		{name: "creating the system namespaces", every: time.Minute, do: u.namespaces},
 		{name: "creating the system priority classes", every: 10 * time.Minute, do: u.priorityClasses},
@@ -76,6 +79,7 @@ func (u *Upkeep) Run(ctx context.Context) {
 	for _, c := range u.chores {
 		running.Go(func() { u.repeat(ctx, c) })
 	}
+	running.Go(func() { u.watchPeers(ctx) })
 	running.Wait()
 }
 
