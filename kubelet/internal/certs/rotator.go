@@ -34,6 +34,9 @@ import (
 // approvalPatience is how long a request may wait before a new one replaces it.
 const approvalPatience = 15 * time.Minute
 
+// backdate is how long before its issue a certificate of the cluster's signer is valid.
+const backdate = 5 * time.Minute
+
 // rotator keeps one certificate valid.
 type rotator struct {
 	log     *zap.Logger
@@ -73,11 +76,16 @@ func (r *rotator) usable() *tls.Certificate {
 // due is when to renew: once share of the life has passed, or at once if the certificate is
 // missing, lacks a name, or was issued by a clock that ran ahead.
 func due(cert *tls.Certificate, hosts []string, share float64, now time.Time) time.Time {
-	if cert == nil || cert.Leaf.NotBefore.After(now.Add(5*time.Minute)) ||
+	if cert == nil || cert.Leaf.NotBefore.After(now.Add(backdate)) ||
 		slices.ContainsFunc(hosts, func(host string) bool { return cert.Leaf.VerifyHostname(host) != nil }) {
 		return now
 	}
-	return cert.Leaf.NotBefore.Add(time.Duration(float64(cert.Leaf.NotAfter.Sub(cert.Leaf.NotBefore)) * share))
+	// Signers backdate, which for a life of minutes would be most of it.
+	issued := cert.Leaf.NotBefore
+	if cert.Leaf.NotAfter.Sub(issued) > backdate {
+		issued = issued.Add(backdate)
+	}
+	return issued.Add(time.Duration(float64(cert.Leaf.NotAfter.Sub(issued)) * share))
 }
 
 // run renews until ctx ends or, with once, until there is a usable certificate.

@@ -42,6 +42,8 @@ type Relay struct {
 
 // New checks the options and returns a relay.
 func New(o Options) (*Relay, error) {
+	// A kept connection must be dropped before the certificate that opened it ends, however short its life.
+	transport.CertCallbackRefreshDuration = 10 * time.Second
 	dialer := &transport.DialHolder{Dial: (&net.Dialer{Timeout: o.Timeout, KeepAlive: 30 * time.Second}).DialContext}
 	connect := func(caFile string) (http.RoundTripper, error) {
 		return transport.New(&transport.Config{DialHolder: dialer, DisableCompression: true, TLS: transport.TLSConfig{
