@@ -93,12 +93,19 @@ spec:
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - {name: KERMO_APISERVERS_FILE, value: /var/lib/kermo/apiservers/list}
+          readinessProbe:
+            httpGet: {port: 10256, path: /livez}
+            periodSeconds: 2
           securityContext: {privileged: true}
           volumeMounts:
             - {name: kube-proxy, mountPath: /var/lib/kube-proxy}
             - {name: xtables-lock, mountPath: /run/xtables.lock}
+            - {name: apiservers, mountPath: /var/lib/kermo/apiservers}
       volumes:
         - name: kube-proxy
           configMap: {name: kube-proxy}
         - name: xtables-lock
           hostPath: {path: /run/xtables.lock, type: FileOrCreate}
+        - name: apiservers
+          hostPath: {path: /var/lib/kermo/apiservers, type: DirectoryOrCreate}

@@ -78,6 +78,7 @@ spec:
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - {name: KERMO_APISERVERS_FILE, value: /var/lib/kermo/apiservers/list}
           readinessProbe:
             httpGet: {host: 127.0.0.1, port: 10247, path: /readyz}
             periodSeconds: 2
@@ -86,6 +87,7 @@ spec:
             - {name: kermo-netd, mountPath: /var/lib/kermo-netd}
             - {name: cni-config, mountPath: /etc/cni/net.d}
             - {name: run, mountPath: /run/kermo-netd}
+            - {name: apiservers, mountPath: /var/lib/kermo/apiservers}
       volumes:
         - name: kermo-netd
           configMap: {name: kermo-netd}
@@ -93,3 +95,5 @@ spec:
           hostPath: {path: /etc/cni/net.d, type: DirectoryOrCreate}
         - name: run
           hostPath: {path: /run/kermo-netd, type: DirectoryOrCreate}
+        - name: apiservers
+          hostPath: {path: /var/lib/kermo/apiservers, type: DirectoryOrCreate}

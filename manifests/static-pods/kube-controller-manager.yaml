@@ -29,6 +29,9 @@ spec:
     - --service-account-private-key-file=/etc/kubernetes/pki/sa.key
     - --service-cluster-ip-range=10.96.0.0/12
     - --use-service-account-credentials=true
+    env:
+    - name: KERMO_APISERVERS_FILE
+      value: /var/lib/kermo/apiservers/list
     image: localhost/kermo/controller-manager:0.1.0
     imagePullPolicy: IfNotPresent
     livenessProbe:
@@ -63,6 +66,8 @@ spec:
     - mountPath: /etc/kubernetes/controller-manager.conf
       name: kubeconfig
       readOnly: true
+    - mountPath: /var/lib/kermo/apiservers
+      name: apiservers
   hostNetwork: true
   priority: 2000001000
   priorityClassName: system-node-critical
@@ -82,4 +87,8 @@ spec:
       path: /etc/kubernetes/controller-manager.conf
       type: FileOrCreate
     name: kubeconfig
+  - hostPath:
+      path: /var/lib/kermo/apiservers
+      type: DirectoryOrCreate
+    name: apiservers
 status: {}

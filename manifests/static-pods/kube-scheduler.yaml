@@ -17,6 +17,9 @@ spec:
     - --bind-address=127.0.0.1
     - --kubeconfig=/etc/kubernetes/scheduler.conf
     - --leader-elect=true
+    env:
+    - name: KERMO_APISERVERS_FILE
+      value: /var/lib/kermo/apiservers/list
     image: localhost/kermo/scheduler:0.1.0
     imagePullPolicy: IfNotPresent
     livenessProbe:
@@ -54,6 +57,11 @@ spec:
     - mountPath: /etc/kubernetes/scheduler.conf
       name: kubeconfig
       readOnly: true
+    - mountPath: /etc/kubernetes/pki/scheduler
+      name: client-cert
+      readOnly: true
+    - mountPath: /var/lib/kermo/apiservers
+      name: apiservers
   hostNetwork: true
   priority: 2000001000
   priorityClassName: system-node-critical
@@ -65,4 +73,12 @@ spec:
       path: /etc/kubernetes/scheduler.conf
       type: FileOrCreate
     name: kubeconfig
+  - hostPath:
+      path: /etc/kubernetes/pki/scheduler
+      type: DirectoryOrCreate
+    name: client-cert
+  - hostPath:
+      path: /var/lib/kermo/apiservers
+      type: DirectoryOrCreate
+    name: apiservers
 status: {}

@@ -87,7 +87,7 @@ func renewLeaves(cmd *cobra.Command, store pki.Store, leaves []pki.Leaf, asked [
 			fmt.Fprintln(cmd.OutOrStdout(), "renewed", leaf.Name)
 		}
 	}
-	fmt.Fprintln(cmd.OutOrStdout(), "Restart this node's control-plane pods, so that every one of them takes up its new certificates.")
+	fmt.Fprintln(cmd.OutOrStdout(), "Kermo's daemons and etcd take them up by themselves. In a cluster that kubeadm made, restart the scheduler and the controller-manager.")
 	return nil
 }
 

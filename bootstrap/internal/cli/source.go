@@ -49,8 +49,11 @@ func (s *clusterSource) store(cmd *cobra.Command) (pki.Store, error) {
 			return pki.Store{}, err
 		}
 	} else if err := s.fetch(cmd, settings); err != nil {
-		warn(cmd, fmt.Errorf("using the default settings: %w", err))
-		settings = config.Default()
+		var hostErr error
+		if settings, hostErr = config.LoadFile(layout.HostSettings); hostErr != nil {
+			warn(cmd, fmt.Errorf("using the default settings: %w", err))
+			settings = config.Default()
+		}
 	}
 	settings.Cluster.CertificatesDir = cmp.Or(s.certDir, settings.Cluster.CertificatesDir)
 	return pki.Store{Cluster: settings.Cluster, Now: time.Now()}, settings.Cluster.Validate()

@@ -10,6 +10,8 @@ import (
 
 const clusterHead = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\n"
 
+const kermoHead = "apiVersion: " + KermoAPIVersion + "\nkind: " + KermoKind + "\n"
+
 func load(t *testing.T, text string) (*Settings, []error, error) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "kubeadm.yaml")
@@ -46,22 +48,28 @@ func TestKubeadmsDefaultsLoadWithAWarningForEachFieldNotActedOn(t *testing.T) {
 
 func TestABadFileIsRefusedWithItsCause(t *testing.T) {
 	for text, want := range map[string]string{
-		"# nothing\n": "holds no configuration",
-		clusterHead + "apiServer:\n  extraArg: []\n":                                      "kubeadm.yaml:4",
-		clusterHead + "---\n" + clusterHead:                                               "a second ClusterConfiguration",
-		strings.Replace(clusterHead, "v1beta4", "v1beta3", 1):                             "must be kubeadm.k8s.io/v1beta4",
-		"apiVersion: v1\nkind: Pod\n":                                                     `"Pod" is not`,
-		strings.Replace(clusterHead, "Cluster", "Init", 1) + "patches: {directory: /p}\n": "patches",
-		clusterHead + "kubernetesVersion: v1.3.4\n":                                       "implements 1.34",
-		clusterHead + "networking: {podSubnet: 10.96.0.0/16}\n":                           "overlaps",
-		clusterHead + "networking: {podSubnet: 192.0.2.0/24}\n":                           "lies in the pod or Service range",
-		clusterHead + "networking: {serviceSubnet: 10.96.0.0/30}\n":                       "fewer than 16",
-		clusterHead + "networking: {serviceSubnet: '10.1.0.0/16,10.2.0.0/16'}\n":          "one range of each",
-		clusterHead + "networking: {serviceSubnet: ''}\n":                                 "is not a range",
-		clusterHead + "controlPlaneEndpoint: https://api.example\n":                       "is not HOST or HOST:PORT",
-		clusterHead + "scheduler: {extraArgs: [{name: --v, value: '2'}]}\n":               "without its dashes",
-		clusterHead + "etcd: {external: {endpoints: []}}\n":                               "endpoints is empty",
-		clusterHead + "etcd: {local: {dataDir: /d}, external: {endpoints: [x]}}\n":        "either local or external",
+		"# nothing\n":                                  "holds no configuration",
+		kermoHead + "runAs: docker\n":                  "neither static-pods nor systemd",
+		kermoHead + "floatingAddress: '2001:db8::1'\n": "not an IPv4 address",
+		kermoHead + "registries: [{name: ../etc, mirrors: ['https://m.example']}]\n":        "is not HOST or HOST:PORT",
+		kermoHead + "registries: [{name: r.example, mirrors: [m.example]}]\n":               "mirror 1 of r.example",
+		kermoHead + "registries: [{name: r.example, mirrors: ['https://a:b@m.example']}]\n": "without a password",
+		kermoHead + "registries: [{name: r.example, ca: /etc/ca.crt}]\n":                    "certificates in PEM",
+		clusterHead + "apiServer:\n  extraArg: []\n":                                        "kubeadm.yaml:4",
+		clusterHead + "---\n" + clusterHead:                                                 "a second ClusterConfiguration",
+		strings.Replace(clusterHead, "v1beta4", "v1beta3", 1):                               "must be kubeadm.k8s.io/v1beta4",
+		"apiVersion: v1\nkind: Pod\n":                                                       `"Pod" is not`,
+		strings.Replace(clusterHead, "Cluster", "Init", 1) + "patches: {directory: /p}\n":   "patches",
+		clusterHead + "kubernetesVersion: v1.3.4\n":                                         "implements 1.34",
+		clusterHead + "networking: {podSubnet: 10.96.0.0/16}\n":                             "overlaps",
+		clusterHead + "networking: {podSubnet: 192.0.2.0/24}\n":                             "lies in the pod or Service range",
+		clusterHead + "networking: {serviceSubnet: 10.96.0.0/30}\n":                         "fewer than 16",
+		clusterHead + "networking: {serviceSubnet: '10.1.0.0/16,10.2.0.0/16'}\n":            "one range of each",
+		clusterHead + "networking: {serviceSubnet: ''}\n":                                   "is not a range",
+		clusterHead + "controlPlaneEndpoint: https://api.example\n":                         "is not HOST or HOST:PORT",
+		clusterHead + "scheduler: {extraArgs: [{name: --v, value: '2'}]}\n":                 "without its dashes",
+		clusterHead + "etcd: {external: {endpoints: []}}\n":                                 "endpoints is empty",
+		clusterHead + "etcd: {local: {dataDir: /d}, external: {endpoints: [x]}}\n":          "either local or external",
 	} {
 		if _, _, err := load(t, text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gives the error %v, want one that says %q", text, err, want)

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net"
 	"net/netip"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -63,6 +64,7 @@ func Default() *Settings {
 			EncryptionAlgorithm: "RSA-2048",
 			CertificateValidity: metav1.Duration{Duration: year},
 			CAValidity:          metav1.Duration{Duration: 10 * year},
+			Kermo:               Kermo{TypeMeta: metav1.TypeMeta{APIVersion: KermoAPIVersion, Kind: KermoKind}, RunAs: RunAsStaticPods},
 		},
 	}
 }
@@ -92,6 +94,12 @@ func (c Cluster) Endpoint(local Endpoint) string {
 // Image returns the full name of one of Kermo's images.
 func (c Cluster) Image(name string) string {
 	return c.ImageRepository + "/" + name + ":" + version.Kermo
+}
+
+// ClientFolder holds the certificate of the daemon with this kubeconfig. A pod is given the folder,
+// since it would never see a single file being replaced.
+func (c Cluster) ClientFolder(kubeconfig string) string {
+	return filepath.Join(c.CertificatesDir, strings.TrimSuffix(filepath.Base(kubeconfig), ".conf"))
 }
 
 // APIAddress is the address of the kubernetes Service. The settings must be valid.

@@ -1,9 +1,12 @@
 package config
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"slices"
+
+	"sigs.k8s.io/yaml"
 
 	"kermo.dev/staging/configfile"
 )
@@ -51,16 +54,19 @@ func (s *Settings) Load(path string) (warnings []error, err error) {
 
 const upstreamRepository = "registry.k8s.io"
 
-// LoadStored reads the ClusterConfiguration that init, Kermo's or kubeadm's, left in the cluster.
-func (s *Settings) LoadStored(text string) (warnings []error, err error) {
-	documents, err := configfile.Parse("the kubeadm-config ConfigMap", []byte(text))
+// LoadStored reads the entries of the ConfigMap that init, Kermo's or kubeadm's, left in the cluster.
+func (s *Settings) LoadStored(entries map[string]string) (warnings []error, err error) {
+	documents, err := configfile.Parse("the kubeadm-config ConfigMap", []byte(entries[s.Cluster.Kind]+"\n---\n"+entries[KermoKind]))
 	if err != nil {
 		return nil, err
 	}
-	if len(documents) != 1 || documents[0].Kind != s.Cluster.Kind {
+	if len(documents) == 0 || documents[0].Kind != s.Cluster.Kind {
 		return nil, errors.New("the kubeadm-config ConfigMap holds no ClusterConfiguration")
 	}
-	warnings, err = s.decode(documents[0])
+	for _, document := range documents {
+		unknown, failure := s.decode(document)
+		warnings, err = append(warnings, unknown...), errors.Join(err, failure)
+	}
 	if s.Cluster.ImageRepository == upstreamRepository {
 		s.Cluster.ImageRepository = DefaultRepository
 	}
@@ -80,12 +86,14 @@ func (s *Settings) decode(document *configfile.Document) (unknown []error, err e
 		if document.Has("etcd.external") && !document.Has("etcd.local") {
 			s.Cluster.Etcd.Local = nil
 		}
+	case KermoKind:
+		into, apiVersion = &s.Cluster.Kermo, KermoAPIVersion
 	case "KubeletConfiguration":
 		into, apiVersion = &s.Kubelet, KubeletAPIVersion
 	case "KubeProxyConfiguration":
 		into, apiVersion = &s.Proxy, ProxyAPIVersion
 	default:
-		return nil, document.Problem("kind", "%q is not InitConfiguration, JoinConfiguration, ClusterConfiguration, KubeletConfiguration or KubeProxyConfiguration", document.Kind)
+		return nil, document.Problem("kind", "%q is not InitConfiguration, JoinConfiguration, ClusterConfiguration, KermoConfiguration, KubeletConfiguration or KubeProxyConfiguration", document.Kind)
 	}
 	if document.APIVersion != apiVersion {
 		return nil, document.Problem("apiVersion", "a %s must be %s, not %q", document.Kind, apiVersion, document.APIVersion)
@@ -98,3 +106,36 @@ const (
 	KubeletAPIVersion = "kubelet.config.k8s.io/v1beta1"
 	ProxyAPIVersion   = "kubeproxy.config.k8s.io/v1alpha1"
 )
+
+// The type of the settings that kubeadm lacks.
+const (
+	KermoAPIVersion = "kermoadm.kermo.dev/v1alpha1"
+	KermoKind       = "KermoConfiguration"
+)
+
+// InitFile renders the settings as a configuration file for init.
+func (s *Settings) InitFile() ([]byte, error) {
+	documents := []any{s.Init, s.Cluster, s.Cluster.Kermo}
+	for _, component := range []Component{s.Kubelet, s.Proxy} {
+		if component != nil {
+			documents = append(documents, component)
+		}
+	}
+	texts := make([][]byte, len(documents))
+	for i, document := range documents {
+		var err error
+		if texts[i], err = yaml.Marshal(document); err != nil {
+			return nil, err
+		}
+	}
+	return bytes.Join(texts, []byte("---\n")), nil
+}
+
+// LoadFile returns the defaults with a file laid over them. It is for the files that kermoadm wrote.
+func LoadFile(path string) (*Settings, error) {
+	settings := Default()
+	if _, err := settings.Load(path); err != nil {
+		return nil, err
+	}
+	return settings, settings.Cluster.Validate()
+}

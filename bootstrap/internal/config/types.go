@@ -117,7 +117,32 @@ type Cluster struct {
 	EncryptionAlgorithm  string          `json:"encryptionAlgorithm"`
 	CertificateValidity  metav1.Duration `json:"certificateValidityPeriod"`
 	CAValidity           metav1.Duration `json:"caCertificateValidityPeriod"`
+	// Kermo is a document of its own, so that kubeadm can still read this one.
+	Kermo Kermo `json:"-"`
 }
+
+// Kermo is a KermoConfiguration: the cluster's settings that kubeadm has no field for.
+type Kermo struct {
+	metav1.TypeMeta `json:",inline"`
+	// FloatingAddress is held by one control-plane host at a time, whose apiserver is ready.
+	FloatingAddress string `json:"floatingAddress,omitempty"`
+	RunAs           string `json:"runAs"`
+	// Registries are set up for containerd on every node, as it joins.
+	Registries []Registry `json:"registries,omitempty"`
+}
+
+// Registry says how to pull the images whose names start with Name.
+type Registry struct {
+	Name    string   `json:"name"`
+	Mirrors []string `json:"mirrors,omitempty"` // URLs, tried in order before the registry itself
+	CA      string   `json:"ca,omitempty"`      // in PEM, for the registry and its mirrors
+}
+
+// The forms in which the control plane runs.
+const (
+	RunAsStaticPods = "static-pods"
+	RunAsSystemd    = "systemd"
+)
 
 // Networking holds the address ranges: one each, or two with a comma between for dual stack.
 type Networking struct {

@@ -1,11 +1,13 @@
 package config
 
 import (
+	"crypto/x509"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"net/url"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -137,6 +139,7 @@ func (p *problems) cluster(c Cluster) {
 	p.unless(c.CertificateValidity.Duration > 0 && c.CAValidity.Duration > 0, "certificateValidityPeriod and caCertificateValidityPeriod must be positive")
 	p.names("--apiserver-cert-extra-sans", c.APIServer.CertSANs)
 	p.networks(c.Networking)
+	p.kermo(c)
 	for _, daemon := range []Daemon{c.APIServer.Daemon, c.ControllerManager, c.Scheduler} {
 		p.args("extraArgs", daemon.ExtraArgs)
 		for _, volume := range daemon.ExtraVolumes {
@@ -153,6 +156,42 @@ func (p *problems) cluster(c Cluster) {
 	if external := c.Etcd.External; external != nil {
 		p.unless(len(external.Endpoints) > 0, "etcd.external.endpoints is empty")
 		p.unless((external.CertFile == "") == (external.KeyFile == ""), "etcd.external needs both certFile and keyFile, or neither")
+	}
+}
+
+func (p *problems) registries(registries []Registry) {
+	seen := map[string]bool{}
+	for _, registry := range registries {
+		p.unless(validEndpoint(registry.Name) && !seen[registry.Name], "registries: %q is not HOST or HOST:PORT, or is there twice", registry.Name)
+		seen[registry.Name] = true
+		p.unless(registry.CA != "" || len(registry.Mirrors) > 0, "registries: %s has neither mirrors nor a ca", registry.Name)
+		p.unless(registry.CA == "" || x509.NewCertPool().AppendCertsFromPEM([]byte(registry.CA)) && !strings.Contains(registry.CA, "PRIVATE KEY"),
+			"registries: the ca of %s must be the text of certificates in PEM, and no key", registry.Name)
+		for i, mirror := range registry.Mirrors {
+			// Every node may read these settings.
+			address, err := url.Parse(mirror)
+			p.unless(err == nil && (address.Scheme == "https" || address.Scheme == "http") && address.Host != "" && address.User == nil,
+				"registries: mirror %d of %s is not an https:// or http:// URL without a password", i+1, registry.Name)
+		}
+	}
+}
+
+func (p *problems) kermo(c Cluster) {
+	p.registries(c.Kermo.Registries)
+	if text := c.Kermo.FloatingAddress; text != "" {
+		address, err := netip.ParseAddr(text)
+		p.unless(err == nil && address.Is4() && address.IsGlobalUnicast(), "--floating-address: %q is not an IPv4 address that other hosts can reach", text)
+	}
+	p.unless(c.Kermo.RunAs == RunAsStaticPods || c.Kermo.RunAs == RunAsSystemd, "--run-as: %q is neither %s nor %s", c.Kermo.RunAs, RunAsStaticPods, RunAsSystemd)
+	if c.Kermo.RunAs != RunAsSystemd {
+		return
+	}
+	variables := slices.Concat(c.APIServer.ExtraEnvs, c.ControllerManager.ExtraEnvs, c.Scheduler.ExtraEnvs)
+	if c.Etcd.Local != nil {
+		variables = append(variables, c.Etcd.Local.ExtraEnvs...)
+	}
+	for _, variable := range variables {
+		p.unless(variable.ValueFrom == nil, "extraEnvs: %s uses valueFrom, which only a pod can; with --run-as %s give it a value", variable.Name, RunAsSystemd)
 	}
 }
 

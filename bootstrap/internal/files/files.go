@@ -25,6 +25,10 @@ func Write(path string, data []byte, mode fs.FileMode) error {
 
 // Copy puts a copy of the file source at path, with the same permissions.
 func Copy(path, source string) error {
+	return copyFile(path, source, func(*os.File) error { return nil })
+}
+
+func copyFile(path, source string, finish func(*os.File) error) error {
 	from, err := os.Open(source)
 	if err != nil {
 		return err
@@ -36,9 +40,12 @@ func Copy(path, source string) error {
 	}
 	return replace(path, info.Mode().Perm(), func(file *os.File) error {
 		_, err := io.Copy(file, from)
-		return err
+		return errors.Join(err, finish(file))
 	})
 }
+
+// CopyDurably is Copy for a file that must be whole after a power cut.
+func CopyDurably(path, source string) error { return copyFile(path, source, (*os.File).Sync) }
 
 // The temporary name starts with a dot, which a kubelet that watches the folder skips.
 func replace(path string, mode fs.FileMode, fill func(*os.File) error) error {

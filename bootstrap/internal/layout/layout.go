@@ -19,6 +19,10 @@ const (
 	SchedulerKubeconfig  = Kubernetes + "/scheduler.conf"
 	KubeletKubeconfig    = Kubernetes + "/kubelet.conf"
 	BootstrapKubeconfig  = Kubernetes + "/bootstrap-kubelet.conf"
+	AgentKubeconfig      = Kubernetes + "/agent.conf"
+
+	// HostSettings is what a control-plane host was made with, for use without the API.
+	HostSettings = Kubernetes + "/kermoadm.yaml"
 
 	Kubelet           = "/var/lib/kubelet"
 	KubeletConfig     = Kubelet + "/config.yaml"
@@ -29,6 +33,18 @@ const (
 	EtcdSnapshots = "/var/lib/kermo/etcd-snapshots"
 	CNIPlugins    = "/opt/cni/bin"
 	PodLogs       = "/var/log/pods"
+
+	// Bin holds the programs that the host's units run. Only `kermoadm upgrade` replaces them, so
+	// installing a newer package changes nothing that runs.
+	Bin = "/var/lib/kermo/bin"
+	// Changes holds what it takes to undo the last upgrade, or the adoption, of each component.
+	Changes = "/var/lib/kermo/changes"
+	// APIServers is where a host's daemons remember every apiserver.
+	APIServers = "/var/lib/kermo/apiservers"
+	// YieldLock is held by whoever wants the agent to leave the floating address to another host.
+	YieldLock = "/run/kermo/yield.lock"
+	// LocalPrograms is the installation on a node of a local cluster. It never changes.
+	LocalPrograms = "/opt/kermo"
 )
 
 // Manifest is the file of a static pod.

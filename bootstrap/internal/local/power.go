@@ -138,7 +138,7 @@ func (c *Cluster) startHub(ctx context.Context) error {
 	}
 	defer host.Close()
 	return c.spawn(ctx, daemon{
-		verb: "hub", config: hub.Config{Cluster: c.state.Cgroup, Socket: c.hub.Socket, Offline: c.state.Offline},
+		verb: "hub", config: hub.Config{Cluster: c.state.Cgroup, Socket: c.hub.Socket, Offline: c.state.Offline, Floating: c.state.ControlPlanes > 1},
 		cloneFlags: syscall.CLONE_NEWNET, inherit: []*os.File{host},
 		log: c.path(logsFolder, "hub.log"), socket: c.hub.Socket,
 		prepare: func(int) error { return nil },

@@ -5,13 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
+	"path/filepath"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
-	"sigs.k8s.io/yaml"
 
 	"kermo.dev/bootstrap/internal/config"
 	"kermo.dev/bootstrap/internal/files"
@@ -29,19 +28,20 @@ const (
 
 // initSettings are those of a real cluster, less what would reach past a node to the whole
 // machine. The user's file, if there is one, goes on top.
-func initSettings(shape state, userConfig string) (settings *config.Settings, warnings []error, err error) {
+func initSettings(shape state, options Options) (settings *config.Settings, warnings []error, err error) {
+	userConfig := options.Config
 	settings = config.Default()
 	cluster := &settings.Cluster
 	cluster.ClusterName = "kermo"
 	cluster.EncryptionAlgorithm = "ECDSA-P256"
 	cluster.Networking.PodSubnet, cluster.Networking.ServiceSubnet = hub.PodRange.String(), hub.ServiceRange.String()
 	if shape.ControlPlanes > 1 {
-		cluster.ControlPlaneEndpoint = netip.AddrPortFrom(hub.Gateway, hub.APIPort).String()
+		cluster.Kermo.FloatingAddress = hub.FloatingAddress.String()
 	}
 	if shape.Workers == 0 {
 		settings.Init.Node.Taints = []corev1.Taint{}
 	}
-	fixed := cluster.Networking
+	fixed, floating := cluster.Networking, cluster.Kermo.FloatingAddress
 	if userConfig != "" {
 		if warnings, err = settings.Load(userConfig); err != nil {
 			return nil, nil, err
@@ -49,8 +49,8 @@ func initSettings(shape state, userConfig string) (settings *config.Settings, wa
 	}
 	endpoint := settings.Init.LocalAPIEndpoint
 	if cluster.Networking.PodSubnet != fixed.PodSubnet || cluster.Networking.ServiceSubnet != fixed.ServiceSubnet ||
-		endpoint != (config.Endpoint{BindPort: hub.APIPort}) || settings.Init.Node.Name != "" || settings.Init.DryRun {
-		return nil, nil, fmt.Errorf("%s: a local cluster's address ranges, localAPIEndpoint, node names and dryRun cannot be set", userConfig)
+		endpoint != (config.Endpoint{BindPort: hub.APIPort}) || settings.Init.Node.Name != "" || settings.Init.DryRun || cluster.Kermo.FloatingAddress != floating {
+		return nil, nil, fmt.Errorf("%s: a local cluster's address ranges, floatingAddress, localAPIEndpoint, node names and dryRun cannot be set", userConfig)
 	}
 	cluster.APIServer.CertSANs = append(cluster.APIServer.CertSANs, "127.0.0.1", "localhost")
 	settings.Init.SkipPhases = append(settings.Init.SkipPhases, config.PhaseJoinCommand)
@@ -62,6 +62,10 @@ func initSettings(shape state, userConfig string) (settings *config.Settings, wa
 		"imageGCHighThresholdPercent": 100,
 		"evictionHard":                map[string]any{"memory.available": "100Mi"},
 	})
+	// Upstream's controller-manager approves no kubelet's serving certificate.
+	if options.Overrides != "" && files.Exists(filepath.Join(options.Overrides, "images/controller-manager.tar")) {
+		settings.Kubelet = settings.Kubelet.Over(config.Component{"serverTLSBootstrap": false})
+	}
 	settings.Proxy = settings.Proxy.Over(config.Component{
 		"apiVersion": config.ProxyAPIVersion, "kind": "KubeProxyConfiguration",
 		// The size of the connection table is one for the whole kernel.
@@ -72,29 +76,25 @@ func initSettings(shape state, userConfig string) (settings *config.Settings, wa
 
 func (c *Cluster) joined(n node) bool { return files.Exists(c.onDisk(n, joinedMark)) }
 
-func (c *Cluster) initFirstNode(ctx context.Context, userConfig string) error {
+func (c *Cluster) initFirstNode(ctx context.Context, options Options) error {
 	first := c.nodes()[0]
 	if c.joined(first) {
 		return nil
 	}
 	fmt.Fprintln(c.out, "running kermoadm init on", first.name)
-	if userConfig != "" || !files.Exists(c.onDisk(first, initConfig)) {
-		settings, warnings, err := initSettings(c.state, userConfig)
+	if options.Config != "" || !files.Exists(c.onDisk(first, initConfig)) {
+		settings, warnings, err := initSettings(c.state, options)
 		if err != nil {
 			return err
 		}
 		for _, warning := range warnings {
 			fmt.Fprintln(c.out, "warning:", warning)
 		}
-		var documents [][]byte
-		for _, document := range []any{settings.Init, settings.Cluster, settings.Kubelet, settings.Proxy} {
-			data, err := yaml.Marshal(document)
-			if err != nil {
-				return err
-			}
-			documents = append(documents, data)
+		data, err := settings.InitFile()
+		if err != nil {
+			return err
 		}
-		if err := files.Write(c.onDisk(first, initConfig), bytes.Join(documents, []byte("---\n")), 0o600); err != nil {
+		if err := files.Write(c.onDisk(first, initConfig), data, 0o600); err != nil {
 			return err
 		}
 	}

@@ -79,7 +79,7 @@ func (c *Cluster) plan(options Options) (state, error) {
 		return planned, fmt.Errorf("the cluster in %s has --control-planes=%d --workers=%d --offline=%t, and can only gain workers: run `kermoadm local down` first",
 			c.dir, c.state.ControlPlanes, c.state.Workers, c.state.Offline)
 	}
-	if _, _, err := initSettings(planned, options.Config); err != nil {
+	if _, _, err := initSettings(planned, options); err != nil {
 		return planned, err
 	}
 	if files.Exists(c.path(programsFolder)) {
@@ -143,7 +143,7 @@ func (c *Cluster) bringUp(ctx context.Context, options Options) error {
 			return err
 		}
 	}
-	if err := c.initFirstNode(ctx, options.Config); err != nil {
+	if err := c.initFirstNode(ctx, options); err != nil {
 		return err
 	}
 	for port := range c.state.Ports {

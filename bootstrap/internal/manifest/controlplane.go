@@ -20,6 +20,7 @@ const (
 	APIServer         = "kube-apiserver"
 	ControllerManager = "kube-controller-manager"
 	Scheduler         = "kube-scheduler"
+	EtcdOps           = "kermo-etcd-ops"
 )
 
 // EtcdURLAnnotation on an etcd pod is how a joining node finds the members.
@@ -34,6 +35,8 @@ type ControlPlane struct {
 	Endpoint config.Endpoint
 	// TrustStores are the host's folders of public CA certificates.
 	TrustStores []string
+	// VerifyKubelets is for a cluster that signs its kubelets' serving certificates.
+	VerifyKubelets bool
 }
 
 func (c ControlPlane) pki(file string) string { return filepath.Join(c.Cluster.CertificatesDir, file) }
@@ -72,6 +75,9 @@ func (c ControlPlane) apiserver() staticPod {
 		"service-cluster-ip-range":           c.Cluster.Networking.ServiceSubnet,
 		"tls-cert-file":                      c.pki("apiserver.crt"),
 		"tls-private-key-file":               c.pki("apiserver.key"),
+	}
+	if c.VerifyKubelets {
+		flags["kubelet-certificate-authority"] = c.pki("ca.crt")
 	}
 	volumes := c.certificateVolumes()
 	if etcd := c.Cluster.Etcd.External; etcd != nil {
@@ -112,7 +118,7 @@ func (c ControlPlane) controllerManager() staticPod {
 		flags["service-cluster-ip-range"] = network.ServiceSubnet
 	}
 	return staticPod{
-		name: ControllerManager, program: "kermo-controller-manager", image: c.Cluster.Image("controller-manager"), cpu: "200m",
+		name: ControllerManager, program: "kermo-controller-manager", image: c.Cluster.Image("controller-manager"), cpu: "200m", failsOver: true,
 		flags: flags, volumes: append(c.certificateVolumes(), kubeconfigVolume(layout.ControllerKubeconfig)), extra: c.Cluster.ControllerManager,
 		health: health{scheme: corev1.URISchemeHTTPS, host: loopback, port: 10257, live: "/healthz"},
 	}
@@ -120,9 +126,10 @@ func (c ControlPlane) controllerManager() staticPod {
 
 func (c ControlPlane) scheduler() staticPod {
 	return staticPod{
-		name: Scheduler, program: "kermo-scheduler", image: c.Cluster.Image("scheduler"), cpu: "100m",
-		flags: clientFlags(layout.SchedulerKubeconfig), volumes: []config.Volume{kubeconfigVolume(layout.SchedulerKubeconfig)}, extra: c.Cluster.Scheduler,
-		health: health{scheme: corev1.URISchemeHTTPS, host: loopback, port: 10259, live: "/livez", ready: "/readyz"},
+		name: Scheduler, program: "kermo-scheduler", image: c.Cluster.Image("scheduler"), cpu: "100m", failsOver: true,
+		flags: clientFlags(layout.SchedulerKubeconfig), extra: c.Cluster.Scheduler,
+		volumes: []config.Volume{kubeconfigVolume(layout.SchedulerKubeconfig), folder("client-cert", c.Cluster.ClientFolder(layout.SchedulerKubeconfig))},
+		health:  health{scheme: corev1.URISchemeHTTPS, host: loopback, port: 10259, live: "/livez", ready: "/readyz"},
 	}
 }
 

@@ -14,10 +14,15 @@ func (c ControlPlane) PeerURL() string {
 	return "https://" + net.JoinHostPort(c.Endpoint.AdvertiseAddress, "2380")
 }
 
+// ClientURL is where other hosts reach this node's etcd.
+func (c ControlPlane) ClientURL() string {
+	return "https://" + net.JoinHostPort(c.Endpoint.AdvertiseAddress, "2379")
+}
+
 // Etcd returns etcd's static pod. It joins the members of initialCluster, or founds a cluster if that is empty.
 func (c ControlPlane) Etcd(initialCluster string) *corev1.Pod {
 	etcd := c.Cluster.Etcd.Local
-	clientURL := "https://" + net.JoinHostPort(c.Endpoint.AdvertiseAddress, "2379")
+	clientURL := c.ClientURL()
 	flags := map[string]string{
 		"advertise-client-urls":          clientURL,
 		"cert-file":                      c.pki("etcd/server.crt"),
@@ -57,7 +62,7 @@ func (c ControlPlane) EtcdOps() *corev1.Pod {
 	snapshots := folder("snapshots", layout.EtcdSnapshots)
 	snapshots.ReadOnly = false
 	return staticPod{
-		name: "kermo-etcd-ops", program: "kermo-etcd-ops run", image: c.Cluster.Image("etcd-ops"), cpu: "10m",
+		name: EtcdOps, program: "kermo-etcd-ops run", image: c.Cluster.Image("etcd-ops"), cpu: "10m",
 		flags: map[string]string{
 			"endpoints":    "https://127.0.0.1:2379",
 			"cacert":       c.pki("etcd/ca.crt"),

@@ -73,11 +73,14 @@ func TestTheFilesOfAnExternalEtcdAreMountedOnce(t *testing.T) {
 func TestThePublishedManifestsAreWhatInitWrites(t *testing.T) {
 	settings, plane := sample()
 	rendered := map[string][]byte{
-		"systemd/kermo-kubelet.service": KubeletUnit("/usr/local/lib/kermo").Systemd(),
-		"systemd/containerd.service":    ContainerdUnit("/usr/local/lib/kermo").Systemd(),
+		"systemd/kermo-kubelet.service": KubeletUnit().Systemd(),
+		"systemd/containerd.service":    ContainerdUnit().Systemd(),
+		"systemd/kermo-agent.service":   AgentUnit().Systemd(),
 	}
 	var err error
+	plane.VerifyKubelets = true
 	for _, pod := range append(plane.Daemons(), plane.Etcd(""), plane.EtcdOps()) {
+		rendered["systemd/"+pod.Name+".service"] = Unit(pod).Systemd()
 		rendered["static-pods/"+pod.Name+".yaml"], err = yaml.Marshal(pod)
 		must(t, err)
 	}
@@ -97,5 +100,23 @@ func TestThePublishedManifestsAreWhatInitWrites(t *testing.T) {
 		if diff := cmp.Diff(want, string(got)); diff != "" {
 			t.Errorf("%s is stale; run this test with -update (-want +got):\n%s", name, diff)
 		}
+	}
+}
+
+func TestAProxyIsPassedOnButNotForTheClustersOwnAddresses(t *testing.T) {
+	settings, _ := sample()
+	environment := map[string]string{"no_proxy": "a.example, 192.0.2.0/24"}
+	render := func() string {
+		return string(ProxyEnvironment(func(name string) string { return environment[name] }, settings.Cluster.Networking))
+	}
+	if got := render(); got != "" {
+		t.Errorf("without a proxy: %s", got)
+	}
+	environment["https_proxy"] = "http://proxy.example:3128"
+	want := `HTTPS_PROXY="http://proxy.example:3128"
+NO_PROXY="a.example,192.0.2.0/24,10.244.0.0/16,10.96.0.0/12,.svc,.cluster.local"
+`
+	if got := render(); got != want {
+		t.Errorf("got\n%swant\n%s", got, want)
 	}
 }

@@ -14,6 +14,7 @@ import (
 const (
 	KubeletService    = "kermo-kubelet"
 	ContainerdService = "containerd"
+	AgentService      = "kermo-agent"
 )
 
 type object = map[string]any
@@ -36,6 +37,7 @@ func KubeletConfig(settings *config.Settings) config.Component {
 		"healthzBindAddress": loopback,
 		"healthzPort":        10248,
 		"rotateCertificates": true,
+		"serverTLSBootstrap": true,
 		"staticPodPath":      layout.Manifests,
 	})
 }
@@ -45,29 +47,42 @@ func KubeletFlags(defaults map[string]string, extra []config.Arg) []byte {
 	return fmt.Appendf(nil, "KUBELET_KUBEADM_ARGS=\"%s\"\n", strings.Join(config.Flags(defaults, extra), " "))
 }
 
-func searchPath(programs string) string {
-	return programs + ":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+const searchPath = layout.Bin + ":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// RuntimePrograms make up containerd, and are upgraded together.
+var RuntimePrograms = []string{"containerd", "containerd-shim-runc-v2", "runc"}
+
+// AgentUnit renews a control-plane host's certificates, and holds the floating address.
+func AgentUnit() service.Unit {
+	return service.Unit{
+		Name: AgentService, Description: "Kermo's control-plane agent", Path: searchPath, Notifies: true,
+		Command: []string{filepath.Join(layout.Bin, "kermoadm"), "agent"},
+	}
 }
 
-// KubeletUnit runs the kubelet of the folder programs.
-func KubeletUnit(programs string) service.Unit {
+// KubeletUnit runs the kubelet.
+func KubeletUnit() service.Unit {
 	return service.Unit{
-		Name: KubeletService, Description: "Kermo's node agent", After: ContainerdService, Path: searchPath(programs),
+		Name: KubeletService, Description: "Kermo's node agent", After: ContainerdService, Path: searchPath,
+		Environment:      []string{failOver.Name + "=" + failOver.Value},
 		EnvironmentFiles: []string{layout.KubeletFlags, "/etc/default/kubelet"},
 		Command: []string{
-			filepath.Join(programs, "kermo-kubelet"),
+			filepath.Join(layout.Bin, "kermo-kubelet"),
 			"--bootstrap-kubeconfig=" + layout.BootstrapKubeconfig, "--kubeconfig=" + layout.KubeletKubeconfig, "--config=" + layout.KubeletConfig,
 			"$KUBELET_KUBEADM_ARGS", "$KUBELET_EXTRA_ARGS",
 		},
 	}
 }
 
-// ContainerdUnit runs the containerd of the folder programs. Its environment file is the place for an HTTP proxy.
-func ContainerdUnit(programs string) service.Unit {
+// ContainerdEnvironment is the place for an HTTP proxy.
+const ContainerdEnvironment = "/etc/default/containerd"
+
+// ContainerdUnit runs containerd.
+func ContainerdUnit() service.Unit {
 	return service.Unit{
-		Name: ContainerdService, Description: "containerd, as installed by kermoadm", Path: searchPath(programs), KeepsChildren: true,
-		EnvironmentFiles: []string{"/etc/default/containerd"},
-		Command:          []string{filepath.Join(programs, "containerd")},
+		Name: ContainerdService, Description: "containerd, as installed by kermoadm", Path: searchPath, KeepsChildren: true, Notifies: true,
+		EnvironmentFiles: []string{ContainerdEnvironment},
+		Command:          []string{filepath.Join(layout.Bin, "containerd")},
 	}
 }
 

@@ -20,6 +20,7 @@ var templates embed.FS
 const (
 	Access  = "access" // who may administer the cluster, and what a joining node may do
 	Configs = "configs"
+	Agent   = "agent" // what the agents need to elect the holder of the floating address
 	Proxy   = "kube-proxy"
 	Netd    = "netd"
 	DNS     = "coredns"

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"kermo.dev/bootstrap/internal/config"
+	"kermo.dev/bootstrap/internal/layout"
 )
 
 // staticPod is what differs between the control plane's pods.
@@ -24,7 +25,11 @@ type staticPod struct {
 	annotations          map[string]string
 	health               health
 	extra                config.Daemon
+	failsOver            bool
 }
+
+// failOver makes a daemon turn to the other apiservers when its own is away. Upstream's daemons ignore it.
+var failOver = corev1.EnvVar{Name: "KERMO_APISERVERS_FILE", Value: layout.APIServers + "/list"}
 
 type health struct {
 	scheme      corev1.URIScheme
@@ -69,6 +74,11 @@ func (h health) probe(path string, period, failures int32) *corev1.Probe {
 
 func (s staticPod) pod() *corev1.Pod {
 	health := s.health.following(s.extra.ExtraArgs)
+	if s.failsOver {
+		remembered := folder("apiservers", layout.APIServers)
+		remembered.ReadOnly = false
+		s.volumes, s.extra.ExtraEnvs = append(s.volumes, remembered), append([]corev1.EnvVar{failOver}, s.extra.ExtraEnvs...)
+	}
 	container := corev1.Container{
 		Name: s.name, Image: s.image, ImagePullPolicy: corev1.PullIfNotPresent,
 		Command:   append(strings.Fields(s.program), config.Flags(s.flags, s.extra.ExtraArgs)...),

@@ -74,6 +74,12 @@ func (s Store) issueKubeconfig(leaf Leaf, template x509.Certificate) error {
 		return err
 	}
 	path := s.Location(leaf)
+	if leaf.pair != "" && !files.Exists(path) || s.namesPair(leaf) {
+		if err := files.Write(s.Root.Path(leaf.pair), slices.Concat(user.ClientCertificateData, user.ClientKeyData), 0o600); err != nil || files.Exists(path) {
+			return err
+		}
+		user = &clientcmdapi.AuthInfo{ClientCertificate: leaf.pair, ClientKey: leaf.pair}
+	}
 	var data []byte
 	if files.Exists(path) {
 		data, err = withIdentity(path, user)
@@ -86,16 +92,36 @@ func (s Store) issueKubeconfig(leaf Leaf, template x509.Certificate) error {
 	return files.Write(path, data, 0o600)
 }
 
-func withIdentity(path string, identity *clientcmdapi.AuthInfo) ([]byte, error) {
+// namesPair tells our daemons' kubeconfigs from kubeadm's, which hold the certificate themselves.
+func (s Store) namesPair(leaf Leaf) bool {
+	_, user, err := currentUser(s.Location(leaf))
+	return err == nil && leaf.pair != "" && user.ClientCertificate == leaf.pair
+}
+
+func (s Store) kubeconfigPair(leaf Leaf) (tls.Certificate, error) {
+	if s.namesPair(leaf) {
+		return tls.LoadX509KeyPair(s.Root.Path(leaf.pair), s.Root.Path(leaf.pair))
+	}
+	return KubeconfigPair(s.Location(leaf))
+}
+
+func currentUser(path string) (*clientcmdapi.Config, *clientcmdapi.AuthInfo, error) {
 	kubeconfig, err := kube.ReadKubeconfig(path)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	context := kubeconfig.Contexts[kubeconfig.CurrentContext]
 	if context == nil || kubeconfig.AuthInfos[context.AuthInfo] == nil {
-		return nil, fmt.Errorf("%s has no current user", path)
+		return nil, nil, fmt.Errorf("%s has no current user", path)
 	}
-	user := kubeconfig.AuthInfos[context.AuthInfo]
+	return kubeconfig, kubeconfig.AuthInfos[context.AuthInfo], nil
+}
+
+func withIdentity(path string, identity *clientcmdapi.AuthInfo) ([]byte, error) {
+	kubeconfig, user, err := currentUser(path)
+	if err != nil {
+		return nil, err
+	}
 	user.ClientCertificate, user.ClientCertificateData = "", identity.ClientCertificateData
 	user.ClientKey, user.ClientKeyData = "", identity.ClientKeyData
 	return clientcmd.Write(*kubeconfig)

@@ -21,6 +21,9 @@ import (
 // AdminGroup may do everything, through a binding that can be taken away.
 const AdminGroup = "kubeadm:cluster-admins"
 
+// AgentUser is who the agents are when they elect the holder of the floating address.
+const AgentUser = "kermo:agent"
+
 // Leaf is one certificate of a control-plane node.
 type Leaf struct {
 	Name      string // as `certs renew` takes it
@@ -29,6 +32,7 @@ type Leaf struct {
 	file       string // under the certificates' folder, without .crt and .key
 	kubeconfig string // or else the kubeconfig that holds it
 	server     string // which points here
+	pair       string // if set, the kubeconfig only names this file, which a running daemon reads again
 	template   x509.Certificate
 }
 
@@ -60,7 +64,7 @@ func (s Store) Leaves(node string, local config.Endpoint) []Leaf {
 	shared := cluster.Endpoint(local)
 	sharedHost, _, _ := net.SplitHostPort(shared)
 	apiHosts := append([]string{
-		node, local.AdvertiseAddress, sharedHost, cluster.Networking.APIAddress().String(),
+		node, local.AdvertiseAddress, sharedHost, cluster.Kermo.FloatingAddress, cluster.Networking.APIAddress().String(),
 		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + cluster.Networking.DNSDomain,
 	}, cluster.APIServer.CertSANs...)
 
@@ -70,6 +74,10 @@ func (s Store) Leaves(node string, local config.Endpoint) []Leaf {
 	}
 	inKubeconfig := func(path, endpoint string, template x509.Certificate) {
 		leaves = append(leaves, Leaf{Name: filepath.Base(path), Authority: ClusterCA, kubeconfig: path, server: "https://" + endpoint, template: template})
+	}
+	forDaemon := func(path, user string) {
+		inKubeconfig(path, local.HostPort(), client(user))
+		leaves[len(leaves)-1].pair = filepath.Join(cluster.ClientFolder(path), "client.pem")
 	}
 	inFiles("apiserver", ClusterCA, server("kube-apiserver", forServer, apiHosts...))
 	inFiles("apiserver-kubelet-client", ClusterCA, client("kube-apiserver-kubelet-client", AdminGroup))
@@ -83,8 +91,11 @@ func (s Store) Leaves(node string, local config.Endpoint) []Leaf {
 	}
 	inKubeconfig(layout.AdminKubeconfig, shared, client("kubernetes-admin", AdminGroup))
 	inKubeconfig(layout.SuperAdminKubeconfig, shared, client("kubernetes-super-admin", "system:masters"))
-	inKubeconfig(layout.ControllerKubeconfig, local.HostPort(), client("system:kube-controller-manager"))
-	inKubeconfig(layout.SchedulerKubeconfig, local.HostPort(), client("system:kube-scheduler"))
+	forDaemon(layout.ControllerKubeconfig, "system:kube-controller-manager")
+	forDaemon(layout.SchedulerKubeconfig, "system:kube-scheduler")
+	if cluster.Kermo.FloatingAddress != "" {
+		forDaemon(layout.AgentKubeconfig, AgentUser)
+	}
 	return leaves
 }
 
@@ -101,7 +112,7 @@ func (s Store) Read(leaf Leaf) (*x509.Certificate, error) {
 	var pair tls.Certificate
 	var err error
 	if leaf.kubeconfig != "" {
-		pair, err = KubeconfigPair(s.Location(leaf))
+		pair, err = s.kubeconfigPair(leaf)
 	} else {
 		pair, err = tls.LoadX509KeyPair(s.Location(leaf), s.Path(leaf.file+".key"))
 	}
@@ -121,12 +132,8 @@ func (s Store) Ensure(leaf Leaf) error {
 	if err != nil {
 		return fmt.Errorf("%w; delete it to have it issued again", err)
 	}
-	authorities, err := certutil.CertsFromFile(s.Path(leaf.Authority + ".crt"))
-	if err != nil {
-		return err
-	}
-	if !slices.ContainsFunc(authorities, func(ca *x509.Certificate) bool { return existing.CheckSignatureFrom(ca) == nil }) {
-		return fmt.Errorf("%s was not issued by %s: restore that authority, or run `kermoadm reset`", s.Location(leaf), s.Path(leaf.Authority+".crt"))
+	if err := s.checkIssuer(leaf, existing); err != nil {
+		return fmt.Errorf("%w: restore that authority, or run `kermoadm reset`", err)
 	}
 	template := leaf.template
 	template.DNSNames, template.IPAddresses = slices.Clone(existing.DNSNames), slices.Clone(existing.IPAddresses)
@@ -145,6 +152,14 @@ func (s Store) Ensure(leaf Leaf) error {
 		return nil
 	}
 	return s.issue(leaf, template)
+}
+
+func (s Store) checkIssuer(leaf Leaf, certificate *x509.Certificate) error {
+	authorities, err := certutil.CertsFromFile(s.Path(leaf.Authority + ".crt"))
+	if err == nil && !slices.ContainsFunc(authorities, func(ca *x509.Certificate) bool { return certificate.CheckSignatureFrom(ca) == nil }) {
+		err = fmt.Errorf("%s was not issued by %s", s.Location(leaf), s.Path(leaf.Authority+".crt"))
+	}
+	return err
 }
 
 // Renew issues the leaf again with the subject and names that it has now, expired or not.

@@ -193,6 +193,74 @@ func TestRenewalKeepsNamesAndNeverOutlivesTheAuthority(t *testing.T) {
 	}
 }
 
+func TestLeavesAreRenewedFromHalfOfTheirLife(t *testing.T) {
+	for name, test := range map[string]struct {
+		after     time.Duration
+		prepare   func(Store)
+		renewed   bool
+		complaint string
+	}{
+		"young":                {after: 4 * time.Minute},
+		"past half":            {after: 6 * time.Minute, renewed: true},
+		"expired":              {after: 1000 * time.Hour, renewed: true},
+		"from a clock ahead":   {after: -time.Hour, renewed: true},
+		"on a clock of 1970":   {after: -500000 * time.Hour, complaint: "this host's clock"},
+		"with an external CA":  {after: 6 * time.Minute, complaint: "ca.key is not on this host", prepare: removeAuthorities(t, ".key")},
+		"from someone else":    {after: 6 * time.Minute, complaint: "was not issued by", prepare: replaceAuthorities(t)},
+		"past the CA's ending": {after: 100000 * time.Hour, complaint: "expired on"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newStore(t)
+			s.Cluster.CertificateValidity.Duration, s.Cluster.Kermo.FloatingAddress = 10*time.Minute, "192.0.2.100"
+			older := s
+			older.Now = s.Now.AddDate(0, 0, -1)
+			must(t, older.EnsureAuthorities())
+			must(t, ensureAll(s))
+			if test.prepare != nil {
+				test.prepare(s)
+			}
+			before := contents(t, s)
+			s.Now = s.Now.Add(test.after)
+			for _, leaf := range s.Leaves("cp1", endpoint) {
+				renewed, err := s.RenewIfDue(leaf)
+				if test.complaint != "" {
+					mustSay(t, err, test.complaint)
+					continue
+				}
+				must(t, err)
+				verify(t, s, leaf)
+				if again, _ := s.RenewIfDue(leaf); renewed != test.renewed || again {
+					t.Errorf("%s: renewed %t, and again %t", leaf.Name, renewed, again)
+				}
+			}
+			after, scheduler := contents(t, s), s.Root.Path(layout.SchedulerKubeconfig)
+			if maps.Equal(before, after) == test.renewed {
+				t.Errorf("whether files changed should be %t", test.renewed)
+			}
+			if before[scheduler] != after[scheduler] {
+				t.Error("the scheduler's kubeconfig was replaced, which its pod would never see")
+			}
+		})
+	}
+}
+
+func removeAuthorities(t *testing.T, suffixes ...string) func(Store) {
+	return func(s Store) {
+		for _, name := range s.Authorities() {
+			for _, suffix := range suffixes {
+				must(t, os.Remove(s.Path(name+suffix)))
+			}
+		}
+	}
+}
+
+func replaceAuthorities(t *testing.T) func(Store) {
+	return func(s Store) {
+		removeAuthorities(t, ".key", ".crt")(s)
+		must(t, s.EnsureAuthorities())
+	}
+}
+
 func TestSharedFilesTravelOnlyWithTheKeyAndToAHostWithoutOthers(t *testing.T) {
 	first, key := filled(t), NewCertificateKey()
 	sealed, err := first.Seal(key)

@@ -6,10 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
+	"net/url"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
+
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"kermo.dev/bootstrap/internal/files"
 )
@@ -70,6 +74,31 @@ func OwnAddress(address string) Check {
 			return fmt.Errorf("%s is not an address of this host: set --apiserver-advertise-address to one that `ip address` shows", address)
 		}
 		return listener.Close()
+	}}
+}
+
+// FloatingAddress checks that the neighbours of this host's own address would find the floating one here.
+func FloatingAddress(floating, own string) Check {
+	return Check{"FloatingAddress", func() error {
+		addresses, err := net.InterfaceAddrs()
+		for _, address := range addresses {
+			if subnet, ok := address.(*net.IPNet); ok && subnet.IP.String() == own && own != floating && subnet.Contains(net.ParseIP(floating)) {
+				return nil
+			}
+		}
+		return errors.Join(err, fmt.Errorf("%s is not another address in the subnet of %s: choose an unused one there, or put a balancer at --control-plane-endpoint", floating, own))
+	}}
+}
+
+// Direct checks that kermoadm's own requests to an apiserver would not be sent to an HTTP proxy.
+func Direct(hostPort string) Check {
+	return Check{"HTTPProxy", func() error {
+		server := &url.URL{Scheme: "https", Host: hostPort}
+		proxy, err := utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)(&http.Request{URL: server})
+		if proxy != nil {
+			err = fmt.Errorf("requests to %s would go through the proxy %s: add the nodes' subnet, or %s, to NO_PROXY", hostPort, proxy.Host, server.Hostname())
+		}
+		return err
 	}}
 }
 

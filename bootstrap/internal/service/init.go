@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -49,6 +50,8 @@ func RunInit() error {
 		case "stop":
 			table.stop(request.Object)
 			return "", nil
+		case "process":
+			return strconv.Itoa(table.pid(request.Object)), nil
 		}
 		return "", fmt.Errorf("unknown request %q", request.Verb)
 	})
@@ -89,6 +92,15 @@ func (t *processTable) start(name string) error {
 	log.Printf("%s started as process %d", name, pid)
 	t.running[name] = &child{pid: pid, ended: make(chan struct{})}
 	return nil
+}
+
+func (t *processTable) pid(name string) int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if process := t.running[name]; process != nil {
+		return process.pid
+	}
+	return 0
 }
 
 func (t *processTable) stop(name string) {
@@ -160,6 +172,10 @@ func spawn(name string) (int, error) {
 func (u Unit) expand() (command, environment []string) {
 	// containerd reads "container" to learn that AppArmor is not its to manage.
 	variables := map[string]string{"PATH": u.Path, "container": "kermo"}
+	for _, setting := range u.Environment {
+		name, value, _ := strings.Cut(setting, "=")
+		variables[name] = value
+	}
 	for _, path := range u.EnvironmentFiles {
 		data, _ := os.ReadFile(path) // a missing one is allowed
 		for line := range strings.Lines(string(data)) {

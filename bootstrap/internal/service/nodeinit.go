@@ -3,6 +3,7 @@ package service
 import (
 	"context"
 	"encoding/json"
+	"strconv"
 
 	"kermo.dev/bootstrap/internal/control"
 	"kermo.dev/bootstrap/internal/files"
@@ -39,5 +40,23 @@ func (nodeInit) Disable(_ context.Context, name string) error {
 	_, err := control.Call(InitSocket, control.Request{Verb: "stop", Object: name})
 	return err
 }
+
+func (nodeInit) Restart(_ context.Context, name string) error {
+	if _, err := control.Call(InitSocket, control.Request{Verb: "stop", Object: name}); err != nil {
+		return err
+	}
+	_, err := control.Call(InitSocket, control.Request{Verb: "start", Object: name})
+	return err
+}
+
+func (nodeInit) Process(_ context.Context, name string) (int, error) {
+	pid, err := control.Call(InitSocket, control.Request{Verb: "process", Object: name})
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(pid)
+}
+
+func (nodeInit) Has(name string) bool { return files.Exists(unitPath(name)) }
 
 func (nodeInit) Logs(name string) string { return logPath(name) }

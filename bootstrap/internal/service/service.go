@@ -1,4 +1,4 @@
-// Package service runs a host's long-lived programs, containerd and the kubelet: through systemd
+// Package service runs a host's long-lived programs, such as the kubelet: through systemd
 // on a real host, and through the node's own first process in a local cluster.
 package service
 
@@ -21,14 +21,37 @@ type Unit struct {
 	After            string   `json:"after,omitempty"`
 	// KeepsChildren marks a unit whose children, the containers, outlive it.
 	KeepsChildren bool `json:"keepsChildren,omitempty"`
+	// Notifies marks a program that tells systemd when it is ready.
+	Notifies    bool     `json:"notifies,omitempty"`
+	Environment []string `json:"environment,omitempty"` // NAME=VALUE
+	// Confinement, if set, takes from the program all that a server does not need. Only systemd applies it.
+	Confinement *Confinement `json:"confinement,omitempty"`
+}
+
+// Confinement leaves a program the network, a read-only view of the host, and these mounts.
+type Confinement struct {
+	Mounts []Mount `json:"mounts,omitempty"`
+}
+
+// Mount shows a path of the host at Target.
+type Mount struct {
+	Source   string `json:"source"`
+	Target   string `json:"target"`
+	Writable bool   `json:"writable,omitempty"`
 }
 
 // Supervisor is the host's init system.
 type Supervisor interface {
-	// Enable installs the unit and starts it, unless it runs already.
+	// Enable installs the unit and starts it, unless it runs already. It does not wait for it to be ready.
 	Enable(ctx context.Context, unit Unit) error
 	// Disable stops a unit and takes it out of the boot. An unknown one is no error.
 	Disable(ctx context.Context, name string) error
+	// Restart ends a unit's program and starts it again, as the unit's files now describe it.
+	Restart(ctx context.Context, name string) error
+	// Process returns the ID of a unit's main process, or 0 while it has none.
+	Process(ctx context.Context, name string) (int, error)
+	// Has reports whether kermoadm has installed the unit.
+	Has(name string) bool
 	// Logs says where to read a unit's output.
 	Logs(name string) string
 }

@@ -2,14 +2,10 @@ package setup
 
 import (
 	"context"
-	"crypto/tls"
 	"fmt"
-	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -21,29 +17,37 @@ import (
 	"kermo.dev/bootstrap/internal/manifest"
 	"kermo.dev/bootstrap/internal/pki"
 	"kermo.dev/bootstrap/internal/preflight"
+	"kermo.dev/bootstrap/internal/probe"
 	"kermo.dev/bootstrap/internal/retry"
+	"kermo.dev/bootstrap/internal/service"
 	"kermo.dev/staging/kube"
 )
 
 // crashLimit is how often a static pod may be restarted while we wait for it, before it is taken to be broken.
 const crashLimit = 3
 
-func (h *host) controlPlane(endpoint config.Endpoint) manifest.ControlPlane {
+func (h *host) controlPlane(endpoint config.Endpoint, kubelet config.Component) manifest.ControlPlane {
 	stores := []string{"/etc/ssl/certs", "/etc/pki/ca-trust", "/usr/share/ca-certificates", "/usr/local/share/ca-certificates"}
 	return manifest.ControlPlane{
-		Cluster: h.settings.Cluster, Node: h.Node.Name, Endpoint: endpoint,
+		Cluster: h.settings.Cluster, Node: h.Node.Name, Endpoint: endpoint, VerifyKubelets: kubelet["serverTLSBootstrap"] == true,
 		TrustStores: slices.DeleteFunc(stores, func(path string) bool { return !files.Exists(path) }),
 	}
 }
 
 // controlPlaneChecks leaves out those that an earlier run of ours would fail.
 func (h *host) controlPlaneChecks(endpoint config.Endpoint) (checks []preflight.Check) {
-	if !files.Exists(layout.Manifest(manifest.APIServer)) {
+	for _, server := range slices.Compact([]string{endpoint.HostPort(), h.settings.Cluster.Endpoint(endpoint)}) {
+		checks = append(checks, preflight.Direct(server))
+	}
+	if floating := h.settings.Cluster.Kermo.FloatingAddress; floating != "" {
+		checks = append(checks, preflight.FloatingAddress(floating, endpoint.AdvertiseAddress))
+	}
+	if !h.runs(manifest.APIServer) {
 		checks = append(checks, preflight.Port(int(endpoint.BindPort)), preflight.Port(10257), preflight.Port(10259))
 	}
 	if etcd := h.settings.Cluster.Etcd.Local; etcd != nil {
 		checks = append(checks, preflight.OwnAddress(endpoint.AdvertiseAddress))
-		if !files.Exists(layout.Manifest(manifest.Etcd)) {
+		if !h.runs(manifest.Etcd) {
 			checks = append(checks, preflight.Port(2379), preflight.Port(2380))
 		}
 		if !files.Exists(filepath.Join(h.settings.Cluster.CertificatesDir, pki.EtcdCA+".crt")) {
@@ -63,66 +67,124 @@ func (h *host) ensureLeaves(leaves []pki.Leaf) error {
 	return nil
 }
 
-func (h *host) writeStaticPods(pods ...*corev1.Pod) error {
+func (h *host) asUnits() bool { return h.settings.Cluster.Kermo.RunAs == config.RunAsSystemd }
+
+// runs reports whether a part of the control plane is installed, in either form.
+func (h *host) runs(name string) bool {
+	return files.Exists(layout.Manifest(name)) || h.supervisor != nil && h.supervisor.Has(name)
+}
+
+// startDaemons installs parts of the control plane, as static pods or as the units that stand for them.
+func (h *host) startDaemons(ctx context.Context, pods ...*corev1.Pod) error {
 	for _, pod := range pods {
-		h.say("control-plane", "writing the static pod %s", pod.Name)
+		h.say("control-plane", "installing %s", pod.Name)
 		if pod.Name == manifest.Etcd {
 			if err := os.MkdirAll(h.root.Path(h.settings.Cluster.Etcd.Local.DataDir), 0o700); err != nil {
 				return err
 			}
 		}
-		data, err := yaml.Marshal(pod)
-		if err != nil {
-			return err
+		install := h.writeStaticPod
+		if h.asUnits() {
+			install = h.startUnit
 		}
-		if err := h.create(layout.Manifest(pod.Name), data); err != nil {
+		if err := install(ctx, pod); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// awaitStaticPods waits until each pod passes its own probe.
-func (h *host) awaitStaticPods(ctx context.Context, pods ...*corev1.Pod) error {
-	// Like the kubelet's probes, these carry nothing and trust the answer with nothing.
-	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}}
+func (h *host) writeStaticPod(_ context.Context, pod *corev1.Pod) error {
+	data, err := yaml.Marshal(pod)
+	if err != nil {
+		return err
+	}
+	return h.create(layout.Manifest(pod.Name), data)
+}
+
+func (h *host) startUnit(ctx context.Context, pod *corev1.Pod) error {
+	unit := manifest.Unit(pod)
+	if h.DryRun {
+		return h.create(service.SystemdPath(unit.Name), unit.Systemd())
+	}
+	// Like a manifest, a unit that is there may have been edited.
+	if h.supervisor.Has(unit.Name) {
+		if pid, err := h.supervisor.Process(ctx, unit.Name); err != nil || pid != 0 {
+			return err
+		}
+		return h.supervisor.Restart(ctx, unit.Name)
+	}
+	for _, volume := range pod.Spec.Volumes {
+		if *volume.HostPath.Type == corev1.HostPathDirectoryOrCreate {
+			if err := os.MkdirAll(volume.HostPath.Path, 0o755); err != nil {
+				return err
+			}
+		}
+	}
+	return h.enable(ctx, unit, filepath.Base(unit.Command[0]))
+}
+
+// recordSettings keeps what the agent, upgrade and reset must know while the API is away. It holds no token.
+func (h *host) recordSettings(endpoint config.Endpoint) error {
+	own := config.Default()
+	own.Cluster, own.Init.LocalAPIEndpoint = h.settings.Cluster, endpoint
+	own.Init.Node.Name, own.Init.Node.CRISocket = h.Node.Name, h.Node.CRISocket
+	data, err := own.InitFile()
+	if err != nil {
+		return err
+	}
+	return h.create(layout.HostSettings, data)
+}
+
+func (h *host) startAgent(ctx context.Context) error {
+	h.say("agent", "starting the agent, which renews this host's certificates")
+	return h.enable(ctx, manifest.AgentUnit(), "kermoadm")
+}
+
+// awaitFloatingAddress keeps init from printing a join command that leads nowhere.
+func (h *host) awaitFloatingAddress(ctx context.Context, port int32) error {
+	floating := config.Endpoint{AdvertiseAddress: h.settings.Cluster.Kermo.FloatingAddress, BindPort: port}
+	if floating.AdvertiseAddress == "" {
+		return nil
+	}
+	h.say("agent", "waiting for the floating address %s", floating.AdvertiseAddress)
+	conn, err := kube.Connect(layout.AdminKubeconfig, "https://"+floating.HostPort())
+	if err != nil {
+		return err
+	}
+	err = h.call(ctx, func(ctx context.Context) error {
+		_, err := conn.GetRaw(ctx, "/readyz")
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("waiting for the floating address (see %s): %w", h.supervisor.Logs(manifest.AgentService), err)
+	}
+	return nil
+}
+
+// awaitDaemons waits until each passes its own probe.
+func (h *host) awaitDaemons(ctx context.Context, pods ...*corev1.Pod) error {
 	for _, pod := range pods {
 		h.say("wait-control-plane", "waiting for %s", pod.Name)
-		probe := pod.Spec.Containers[0].LivenessProbe
-		if ready := pod.Spec.Containers[0].ReadinessProbe; ready != nil {
-			probe = ready
+		url, err := probe.URL(pod)
+		if err != nil {
+			return err
 		}
-		get := probe.HTTPGet
-		url := strings.ToLower(string(get.Scheme)) + "://" + net.JoinHostPort(get.Host, get.Port.String()) + get.Path
 		_, before := h.latestLog(pod)
-		err := retry.Until(ctx, h.Timeouts.ControlPlane.Duration, func(ctx context.Context) error {
-			err := answersOK(ctx, client, url)
+		err = retry.Until(ctx, h.Timeouts.ControlPlane.Duration, func(ctx context.Context) error {
+			err := probe.Get(ctx, url)
 			if _, attempt := h.latestLog(pod); err != nil && attempt >= before+crashLimit {
 				return retry.Final(fmt.Errorf("it keeps ending: %w", err))
 			}
 			return err
 		})
-		if log, _ := h.latestLog(pod); err != nil && log != "" {
+		if log, _ := h.latestLog(pod); err != nil && h.asUnits() {
+			return fmt.Errorf("%s is not healthy (see %s): %w", pod.Name, h.supervisor.Logs(pod.Name), err)
+		} else if err != nil && log != "" {
 			return fmt.Errorf("%s is not healthy: %w\n%s ends:\n%s", pod.Name, err, log, files.Tail(log, 8))
 		} else if err != nil {
 			return fmt.Errorf("%s never started: %w\nthe kubelet says why in %s", pod.Name, err, h.supervisor.Logs(manifest.KubeletService))
 		}
-	}
-	return nil
-}
-
-func answersOK(ctx context.Context, client *http.Client, url string) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return err
-	}
-	response, err := client.Do(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("%s answers %s", url, response.Status)
 	}
 	return nil
 }

@@ -7,9 +7,12 @@ package setup
 import (
 	"bytes"
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -85,6 +88,25 @@ func (h *host) create(path string, data []byte) error {
 		return nil
 	}
 	return files.Write(h.root.Path(path), data, 0o600)
+}
+
+// enable starts a unit, on the host's own copies of its programs. A copy that is there may have been upgraded, and stays.
+func (h *host) enable(ctx context.Context, unit service.Unit, programs ...string) error {
+	for _, program := range programs {
+		target, source := filepath.Join(layout.Bin, program), filepath.Join(h.programs, program)
+		var err error
+		switch {
+		case files.Exists(target):
+		case h.programs == layout.LocalPrograms && !service.HasSystemd():
+			err = errors.Join(os.MkdirAll(layout.Bin, 0o755), os.Symlink(source, target))
+		default:
+			err = files.CopyDurably(target, source)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return h.supervisor.Enable(ctx, unit)
 }
 
 func (h *host) preflight(checks []preflight.Check) error {

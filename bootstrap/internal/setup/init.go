@@ -36,7 +36,7 @@ func Init(ctx context.Context, settings *config.Settings, options InitOptions, o
 	}
 	defer h.close()
 	endpoint, kubelet := settings.Init.LocalAPIEndpoint, manifest.KubeletConfig(settings)
-	plane := h.controlPlane(endpoint)
+	plane := h.controlPlane(endpoint, kubelet)
 	pods := plane.Daemons()
 	if settings.Cluster.Etcd.Local != nil {
 		pods = append([]*corev1.Pod{plane.Etcd(""), plane.EtcdOps()}, pods...)
@@ -54,17 +54,23 @@ func Init(ctx context.Context, settings *config.Settings, options InitOptions, o
 	if err := h.makeCredentials(endpoint); err != nil {
 		return err
 	}
-	if err := h.writeStaticPods(pods...); err != nil {
+	if err := h.recordSettings(endpoint); err != nil {
+		return err
+	}
+	if err := h.startDaemons(ctx, pods...); err != nil {
 		return err
 	}
 	if err := h.startKubelet(ctx, kubelet, true); err != nil {
 		return err
 	}
 	sets := append([]string{manifest.Access, manifest.Configs}, h.addons()...)
+	if settings.Cluster.Kermo.FloatingAddress != "" {
+		sets = append(sets, manifest.Agent)
+	}
 	if h.DryRun {
 		return h.createSets(ctx, nil, sets)
 	}
-	if err := h.awaitStaticPods(ctx, pods...); err != nil {
+	if err := h.awaitDaemons(ctx, pods...); err != nil {
 		return err
 	}
 	// Directly, since a balancer in front may not have seen this apiserver yet.
@@ -75,10 +81,16 @@ func Init(ctx context.Context, settings *config.Settings, options InitOptions, o
 	if err := h.createSets(ctx, conn, sets); err != nil {
 		return err
 	}
+	if err := h.startAgent(ctx); err != nil {
+		return err
+	}
 	if err := h.openForJoining(ctx, conn, options); err != nil {
 		return err
 	}
 	if err := h.markControlPlane(ctx, conn); err != nil {
+		return err
+	}
+	if err := h.awaitFloatingAddress(ctx, endpoint.BindPort); err != nil {
 		return err
 	}
 	return h.sayWhatNext(options)
@@ -100,6 +112,9 @@ func completeInit(settings *config.Settings, options InitOptions) (err error) {
 	}
 	if err := CompleteEndpoint(&first.LocalAPIEndpoint); err != nil {
 		return err
+	}
+	if cluster := &settings.Cluster; cluster.ControlPlaneEndpoint == "" && cluster.Kermo.FloatingAddress != "" {
+		cluster.ControlPlaneEndpoint = config.Endpoint{AdvertiseAddress: cluster.Kermo.FloatingAddress, BindPort: first.LocalAPIEndpoint.BindPort}.HostPort()
 	}
 	return settings.ValidateInit()
 }

@@ -22,6 +22,7 @@ import (
 	"kermo.dev/bootstrap/internal/layout"
 	"kermo.dev/bootstrap/internal/manifest"
 	"kermo.dev/bootstrap/internal/pki"
+	"kermo.dev/bootstrap/internal/preflight"
 	"kermo.dev/bootstrap/internal/retry"
 	"kermo.dev/staging/kube"
 )
@@ -39,6 +40,10 @@ func Join(ctx context.Context, settings *config.Settings, out io.Writer) error {
 	defer h.close()
 
 	h.say("discovery", "verifying the cluster at %s", join.Discovery.BootstrapToken.APIServerEndpoint)
+	// Only a warning: a distant site may well reach the cluster through a proxy.
+	if err := preflight.Direct(join.Discovery.BootstrapToken.APIServerEndpoint).Run(); err != nil {
+		h.warn(err)
+	}
 	cluster, err := discovery.Discover(ctx, join.Discovery, h.Timeouts.Discovery.Duration)
 	if err != nil {
 		return err
@@ -75,7 +80,7 @@ func Join(ctx context.Context, settings *config.Settings, out io.Writer) error {
 		return err
 	}
 	if join.ControlPlane != nil {
-		if err := h.joinControlPlane(ctx); err != nil {
+		if err := h.joinControlPlane(ctx, kubelet); err != nil {
 			return err
 		}
 	}

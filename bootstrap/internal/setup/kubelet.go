@@ -2,6 +2,7 @@ package setup
 
 import (
 	"context"
+	"errors"
 	"os"
 	"slices"
 	"strings"
@@ -64,10 +65,10 @@ func (h *host) startKubelet(ctx context.Context, shared config.Component, contro
 	if err := h.create(layout.KubeletFlags, manifest.KubeletFlags(flags, h.Node.KubeletExtraArgs)); err != nil || h.DryRun {
 		return err
 	}
-	if err := os.MkdirAll(layout.Manifests, 0o755); err != nil {
+	if err := errors.Join(os.MkdirAll(layout.Manifests, 0o755), os.MkdirAll(layout.APIServers, 0o755)); err != nil {
 		return err
 	}
-	return h.supervisor.Enable(ctx, manifest.KubeletUnit(h.programs))
+	return h.enable(ctx, manifest.KubeletUnit(), "kermo-kubelet")
 }
 
 // nodeName is the name that the kubelet will register.

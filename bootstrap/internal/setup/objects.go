@@ -2,6 +2,7 @@ package setup
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -127,8 +128,25 @@ func FetchCluster(ctx context.Context, conn *kube.Conn, settings *config.Setting
 	if err != nil {
 		return nil, fmt.Errorf("reading the cluster's settings: %w", err)
 	}
-	if warnings, err = settings.LoadStored(stored.Data["ClusterConfiguration"]); err != nil {
+	if warnings, err = settings.LoadStored(stored.Data); err != nil {
 		return nil, err
 	}
 	return warnings, settings.Cluster.Validate()
+}
+
+// APIServers lists those behind the kubernetes Service. Nodes may read its Endpoints, but not its EndpointSlice.
+func APIServers(ctx context.Context, conn *kube.Conn) (servers []config.Endpoint, err error) {
+	listed, err := kube.For[corev1.Endpoints](conn).In(metav1.NamespaceDefault).Get(ctx, "kubernetes") //nolint:staticcheck // see above
+	if err != nil {
+		return nil, fmt.Errorf("listing the apiservers: %w", err)
+	}
+	for _, subset := range listed.Subsets {
+		for _, address := range subset.Addresses {
+			servers = append(servers, config.Endpoint{AdvertiseAddress: address.IP, BindPort: subset.Ports[0].Port})
+		}
+	}
+	if len(servers) == 0 {
+		return nil, errors.New("the kubernetes Service lists no apiserver")
+	}
+	return servers, nil
 }

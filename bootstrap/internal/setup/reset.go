@@ -36,12 +36,18 @@ func Reset(ctx context.Context, settings *config.Settings, run config.Run, out i
 		return err
 	}
 	defer h.close()
-	etcd, err := etcdFlags()
+	if own, err := config.LoadFile(layout.HostSettings); err == nil {
+		if settings.Cluster.CertificatesDir != layout.PKI {
+			own.Cluster.CertificatesDir = settings.Cluster.CertificatesDir
+		}
+		settings, h.settings = own, own
+	}
+	etcd, err := h.etcdFlags()
 	if err != nil {
 		return err
 	}
 	// The manifests name etcd's data, so they go after it; the certificates are needed longest.
-	folders := []string{layout.Kubelet, layout.Manifests, settings.Cluster.CertificatesDir}
+	folders := []string{layout.Kubelet, layout.Changes, layout.APIServers, layout.Manifests, settings.Cluster.CertificatesDir}
 	if etcd["data-dir"] != "" {
 		folders = slices.Insert(folders, 0, etcd["data-dir"])
 	}
@@ -56,8 +62,16 @@ func Reset(ctx context.Context, settings *config.Settings, run config.Run, out i
 		}
 	}
 	h.say("reset", "stopping the kubelet and its pods")
-	if err := h.supervisor.Disable(ctx, manifest.KubeletService); err != nil {
-		return err
+	// The agent goes first: it would renew what is being deleted.
+	for _, unit := range []string{
+		manifest.AgentService, manifest.KubeletService, manifest.Scheduler, manifest.ControllerManager, manifest.APIServer, manifest.EtcdOps, manifest.Etcd,
+	} {
+		if unit != manifest.KubeletService && !h.supervisor.Has(unit) {
+			continue
+		}
+		if err := h.supervisor.Disable(ctx, unit); err != nil {
+			return err
+		}
 	}
 	if _, err := cri.Name(ctx, h.Node.CRISocket); err != nil {
 		h.warn(fmt.Errorf("no runtime answers at %s, so its containers are left as they are", h.Node.CRISocket))
@@ -72,10 +86,19 @@ func Reset(ctx context.Context, settings *config.Settings, run config.Run, out i
 	}
 	for _, path := range []string{
 		layout.AdminKubeconfig, layout.SuperAdminKubeconfig, layout.ControllerKubeconfig,
-		layout.SchedulerKubeconfig, layout.KubeletKubeconfig, layout.BootstrapKubeconfig,
+		layout.SchedulerKubeconfig, layout.KubeletKubeconfig, layout.BootstrapKubeconfig, layout.AgentKubeconfig, layout.HostSettings,
 	} {
 		if err := files.Remove(path); err != nil {
 			return err
+		}
+	}
+	// So that the next init or join runs the programs of its own release. containerd goes on running.
+	programs, _ := filepath.Glob(layout.Bin + "/*")
+	for _, program := range programs {
+		if !slices.Contains(manifest.RuntimePrograms, filepath.Base(program)) {
+			if err := files.Remove(program); err != nil {
+				return err
+			}
 		}
 	}
 	fmt.Fprint(out, "\nThis host is reset. Delete its Node with kubectl. containerd, /etc/cni/net.d and etcd's snapshots stay; routes and packet rules go at the next boot.\n")
@@ -83,14 +106,14 @@ func Reset(ctx context.Context, settings *config.Settings, run config.Run, out i
 }
 
 // etcdFlags returns those of this host's etcd, if it has one.
-func etcdFlags() (map[string]string, error) {
-	flags := map[string]string{}
-	if !files.Exists(layout.Manifest(manifest.Etcd)) {
-		return flags, nil
-	}
-	var pod corev1.Pod
-	if _, err := configfile.Load(layout.Manifest(manifest.Etcd), &pod); err != nil {
-		return nil, err
+func (h *host) etcdFlags() (map[string]string, error) {
+	flags, pod := map[string]string{}, &corev1.Pod{}
+	if files.Exists(layout.Manifest(manifest.Etcd)) {
+		if _, err := configfile.Load(layout.Manifest(manifest.Etcd), pod); err != nil {
+			return nil, err
+		}
+	} else if h.asUnits() && h.settings.Cluster.Etcd.Local != nil {
+		pod = manifest.ControlPlane{Cluster: h.settings.Cluster, Endpoint: h.settings.Init.LocalAPIEndpoint}.Etcd("")
 	}
 	for _, container := range pod.Spec.Containers {
 		for _, word := range slices.Concat(container.Command, container.Args) {
@@ -115,7 +138,7 @@ func (h *host) leaveEtcd(ctx context.Context, peerURL, clientURL string) error {
 	// Our own member may be down, and will be once it is removed.
 	if conn, err := kube.Connect(layout.AdminKubeconfig, ""); err == nil {
 		asking, cancel := context.WithTimeout(ctx, 10*time.Second)
-		others, _ := etcdEndpoints(asking, conn) // without the API, our own will have to do
+		others, _ := h.etcdEndpoints(asking, conn) // without the API, our own will have to do
 		cancel()
 		member.Endpoints = slices.Compact(slices.Sorted(slices.Values(append(member.Endpoints, others...))))
 	}

@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"strings"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -24,6 +24,9 @@ const containerdConfig = "/etc/containerd/config.toml"
 
 // prepareRuntime leaves a container runtime running, with the CNI plugins and Kermo's images.
 func (h *host) prepareRuntime(ctx context.Context) error {
+	if err := h.configureRegistries(); err != nil {
+		return err
+	}
 	if h.DryRun {
 		h.say("runtime", "would start containerd unless a runtime answers at %s, and load Kermo's images", h.Node.CRISocket)
 		return nil
@@ -45,11 +48,26 @@ func (h *host) prepareRuntime(ctx context.Context) error {
 			return err
 		}
 	}
+	if len(h.settings.Cluster.Kermo.Registries) > 0 && !h.supervisor.Has(manifest.ContainerdService) {
+		h.warn(fmt.Errorf("kermoadm did not install this %s: see to it that it reads the registries' settings in /etc/containerd/certs.d", name))
+	}
 	if name != "containerd" {
 		h.warn(fmt.Errorf("kermoadm loads images only into containerd: load those of %s/images into %s, or serve them from --image-repository", h.programs, name))
 		return nil
 	}
 	return h.loadImages(ctx)
+}
+
+func (h *host) configureRegistries() error {
+	for _, registry := range h.settings.Cluster.Kermo.Registries {
+		wanted := manifest.RegistryFiles(registry)
+		for _, path := range slices.Sorted(maps.Keys(wanted)) {
+			if err := h.create(path, wanted[path]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // hasForeignContainerd reports whether the host has a containerd that someone else installed.
@@ -58,7 +76,7 @@ func (h *host) hasForeignContainerd() bool {
 		return false
 	}
 	if unit, err := os.ReadFile(service.SystemdPath(manifest.ContainerdService)); err == nil {
-		return !bytes.Contains(unit, []byte(manifest.ContainerdUnit(h.programs).Description))
+		return !bytes.Contains(unit, []byte(manifest.ContainerdUnit().Description))
 	}
 	return files.Exists("/lib/systemd/system/containerd.service") || files.Exists("/usr/local/lib/systemd/system/containerd.service")
 }
@@ -71,7 +89,13 @@ func (h *host) startContainerd(ctx context.Context) (name string, err error) {
 			return "", err
 		}
 	}
-	if err := h.supervisor.Enable(ctx, manifest.ContainerdUnit(h.programs)); err != nil {
+	if proxy := manifest.ProxyEnvironment(os.Getenv, h.settings.Cluster.Networking); proxy != nil {
+		h.say("runtime", "passing this shell's HTTP proxy on, in %s", manifest.ContainerdEnvironment)
+		if err := h.create(manifest.ContainerdEnvironment, proxy); err != nil {
+			return "", err
+		}
+	}
+	if err := h.enable(ctx, manifest.ContainerdUnit(), manifest.RuntimePrograms...); err != nil {
 		return "", err
 	}
 	err = retry.Until(ctx, h.Timeouts.API.Duration, func(ctx context.Context) (err error) {
@@ -84,16 +108,12 @@ func (h *host) startContainerd(ctx context.Context) (name string, err error) {
 	return name, nil
 }
 
-// The images are pinned, since no registry could give back one that the kubelet had collected.
-// They are unpacked when first used: a worker never runs most of them.
 func (h *host) loadImages(ctx context.Context) error {
 	archives, _ := filepath.Glob(h.programs + "/images/*.tar")
 	h.say("runtime", "loading %d images", len(archives))
 	for _, archive := range archives {
-		output, err := exec.CommandContext(ctx, h.programs+"/ctr", "--address", strings.TrimPrefix(h.Node.CRISocket, "unix://"), "--namespace", "k8s.io",
-			"images", "import", "--local", "--no-unpack", "--label", "io.cri-containerd.pinned=pinned", archive).CombinedOutput()
-		if err != nil {
-			return fmt.Errorf("loading %s: %w: %s", archive, err, bytes.TrimSpace(output))
+		if err := cri.Load(ctx, h.programs, h.Node.CRISocket, archive); err != nil {
+			return err
 		}
 	}
 	return nil

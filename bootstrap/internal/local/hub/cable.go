@@ -20,6 +20,8 @@ var (
 	ServiceRange = netip.MustParsePrefix("10.96.0.0/12")
 	// Gateway is the hub's own address: the nodes' router and name server.
 	Gateway = NodeAddress(1)
+	// FloatingAddress is the one that the agents of several control-plane nodes pass between them.
+	FloatingAddress = NodeAddress(10)
 )
 
 const (

@@ -20,7 +20,7 @@ import (
 	"kermo.dev/bootstrap/internal/local/namespace"
 )
 
-// APIPort is where apiservers listen. The hub passes this port of Gateway on to one that answers.
+// APIPort is where apiservers listen.
 const APIPort = 6443
 
 // Config is what a hub is started with.
@@ -28,10 +28,13 @@ type Config struct {
 	Cluster string // the name of the cluster's cgroup
 	Socket  string
 	Offline bool
+	// Floating makes the host's port for the API lead to FloatingAddress and nowhere else, as a real client's would.
+	Floating bool
 }
 
 type hub struct {
 	host      namespace.Set
+	floating  bool
 	published map[uint16]uint16 // a port of the nodes, to the host's
 }
 
@@ -44,12 +47,7 @@ func Run(config Config, host *os.File) error {
 	if err := errors.Join(groups.Join(config.Cluster, "hub"), makeSwitch()); err != nil {
 		return err
 	}
-	h := &hub{host: namespace.Set{host}, published: map[uint16]uint16{}}
-	balancer, err := net.Listen("tcp", netip.AddrPortFrom(Gateway, APIPort).String())
-	if err != nil {
-		return err
-	}
-	go relayAll(balancer, toAnyNode(APIPort))
+	h := &hub{host: namespace.Set{host}, floating: config.Floating, published: map[uint16]uint16{}}
 	if !config.Offline {
 		if err := h.openUplink(); err != nil {
 			return err
@@ -79,7 +77,11 @@ func (h *hub) publish(port, preferred uint16) (uint16, error) {
 	if err != nil {
 		return 0, err
 	}
-	go relayAll(listener, toAnyNode(port))
+	if port == APIPort && h.floating {
+		go relayAll(listener, toFloatingAddress)
+	} else {
+		go relayAll(listener, toAnyNode(port))
+	}
 	h.published[port] = listener.Addr().(*net.TCPAddr).AddrPort().Port()
 	return h.published[port], nil
 }

@@ -87,5 +87,10 @@ func toAnyNode(port uint16) route {
 	}
 }
 
+func toFloatingAddress(ctx context.Context, _ net.Conn) (net.Conn, error) {
+	dialer := net.Dialer{KeepAliveConfig: noticeDeadNode}
+	return dialer.DialContext(ctx, "tcp", netip.AddrPortFrom(FloatingAddress, APIPort).String())
+}
+
 // A node that loses power sends nothing, and a client's watch would wait on it for ever.
 var noticeDeadNode = net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 2 * time.Second, Count: 5}

@@ -13,12 +13,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"kermo.dev/bootstrap/internal/layout"
 	"kermo.dev/bootstrap/internal/local/cgroup"
 )
 
 const (
 	// Programs is where a node finds Kermo's programs and images.
-	Programs = "/opt/kermo"
+	Programs = layout.LocalPrograms
 	// Path is the node's search path.
 	Path = Programs + ":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 	// CloneFlags make the namespaces that Boot expects. It makes the cgroup namespace itself.

@@ -5,6 +5,7 @@ metadata:
   namespace: kube-system
 data:
   ClusterConfiguration: {{yaml .Cluster | indent}}
+  KermoConfiguration: {{yaml .Cluster.Kermo | indent}}
 ---
 apiVersion: v1
 kind: ConfigMap
