@@ -15,6 +15,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 include build/outside.mk
 include build/cluster.mk
+include build/release.mk
 include build/checks.mk
 include build/peer.mk
 include build/vm.mk

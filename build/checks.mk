@@ -24,8 +24,10 @@ test-integration: packages build-core ## run the black-box suites of test/
 	@[ -n "$$KERMO_CORPUS" ] || echo "skipping the test of other projects' manifests: KERMO_CORPUS is not set"
 	$(go-test-as-root) -timeout=20m ./test/...
 
-test-slow: packages build bin/etcdctl bin/etcdutl ## run the black-box suites with the scenarios that take minutes
-	$(go-test-as-root) -tags=grpcnotrace,slow -timeout=60m ./test/...
+test-slow: packages build tools ## run the black-box suites with the scenarios that take minutes
+	@build/install-packages systemd dbus
+	$(MAKE) release ARCHS=$(HOST_ARCH) COMPRESSION=1
+	$(go-test-as-root) -tags=grpcnotrace,slow -timeout=90m ./test/...
 
 tidy: ## tidy every module, at one version of each dependency
 	go work sync

@@ -3,14 +3,14 @@
 IMAGES := $(patsubst %,bin/images/%.tar,apiserver scheduler controller-manager kubelet proxy netd etcd-ops etcd coredns pause demo)
 HELPERS := bin/mkimage bin/pause bin/demo
 
-.PHONY: images up down install
+.PHONY: images up down
 images: $(IMAGES) ## build the OCI images into bin/images/
 
 $(HELPERS): bin/%: FORCE
 	@go build -ldflags='-s -w' -o $@ ./build/cmd/$*
 
 # $(call image,FLAGS) wraps the rule's first prerequisite. mkimage leaves an unchanged archive alone.
-image = @bin/mkimage -o $@ $(1) $<
+image = @bin/mkimage -o $@ $(SYSROOT:%=-sysroot %) $(1) $<
 
 # A daemon also goes by its upstream twin's name, so that a manifest can change image and nothing else.
 $(patsubst %,bin/images/%.tar,apiserver scheduler controller-manager): bin/images/%.tar: bin/kermo-% bin/mkimage
@@ -50,16 +50,3 @@ up: packages build ## build everything, start a local cluster and run the exampl
 # An existing kermoadm will do, so that a tree that does not compile can still be cleaned up after.
 down: $(if $(wildcard bin/kermoadm),,bin/kermoadm) ## remove the local cluster
 	@bin/kermoadm local down --dir=$(DIR)
-
-PREFIX = /usr/local
-INSTALLED = $(notdir $(PROGRAMS)) kubectl containerd containerd-shim-runc-v2 ctr runc cni images
-LIB = $(DESTDIR)$(PREFIX)/lib/kermo
-
-# It builds nothing, so that `sudo make install` leaves no file of root's in the clone.
-install: ## install what `make build` built under PREFIX (/usr/local)
-	@for name in $(INSTALLED); do [ -e bin/$$name ] || { echo "bin/$$name is missing: run make build" >&2; exit 1; }; done
-	install -d $(LIB) $(DESTDIR)$(PREFIX)/bin
-	cd bin && cp -R --remove-destination $(INSTALLED) $(abspath $(LIB))/
-	chmod -R a+rX $(LIB)
-	ln -sfn ../lib/kermo/kermoadm $(DESTDIR)$(PREFIX)/bin/kermoadm
-	[ -e $(DESTDIR)$(PREFIX)/bin/kubectl ] || ln -sfn ../lib/kermo/kubectl $(DESTDIR)$(PREFIX)/bin/kubectl

@@ -19,6 +19,11 @@ bin/etcdctl bin/etcdutl: bin/%: $(call pin,etcd)
 	@$(call go-build-in,etcd) -ldflags='-s -w' -o ../../$@ go.etcd.io/etcd/$*/v3
 	@touch $@
 
+bin/crictl: $(call pin,crictl)
+	@echo "building crictl $(call pinned,crictl,sigs.k8s.io/cri-tools)"
+	@$(call go-build-in,crictl) -ldflags='-s -w -X sigs.k8s.io/cri-tools/pkg/version.Version=$(call pinned,crictl,sigs.k8s.io/cri-tools)' -o ../../$@ tool
+	@touch $@
+
 # Also builds containerd-shim-runc-v2 and ctr.
 bin/containerd: $(call pin,containerd)
 	@echo "building containerd $(call pinned,containerd,github.com/containerd/containerd/v2)"

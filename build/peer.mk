@@ -12,6 +12,7 @@ peer: ## install upstream's binaries and real clients into .cache/peer, with mic
 		kubernetes-server=$(PEER_VERSION) kubernetes-client=$(PEER_VERSION) kubernetes-helm=4.2 python-kubernetes=35 k9s rclone
 
 test-peer: packages build peer ## run the black-box suites with the tests that compare with upstream
+	@build/install-packages systemd dbus
 	$(go-test-as-root) -tags=grpcnotrace,peer -timeout=120m ./test/...
 	KERMO_PEER=controller-manager $(go-test-as-root) -tags=grpcnotrace,peer -timeout=120m ./test/controllers
 

@@ -1,104 +1,144 @@
-// Package rootfs gathers the files of an image from the build host: programs, with the shared
-// libraries and data that they need to run with nothing else around them.
+// Package rootfs gathers the files of an image: programs, with the shared libraries and data that
+// they need to run with nothing else around them. It runs none of them, so they may be another architecture's.
 package rootfs
 
 import (
+	"cmp"
 	"debug/elf"
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"kermo.dev/build/internal/oci"
 )
 
-// AddProgram copies the program at source to path, and its shared libraries to where the host has them.
-func AddProgram(layer oci.Layer, path, source string) error {
-	layer[path] = oci.Entry{Source: source, Mode: 0o755}
+// Gatherer copies files into a layer, at the paths that they have in a sysroot.
+type Gatherer struct {
+	// Architecture is as Go and OCI name it.
+	Architecture string
+
+	machine elf.Machine
+	triplet string
+	sysroot string
+	layer   oci.Layer
+}
+
+// For returns a gatherer for the architecture of a program.
+func For(program, sysroot string, layer oci.Layer) (*Gatherer, error) {
+	file, err := elf.Open(program)
+	if err != nil {
+		return nil, fmt.Errorf("reading the program %s: %w", program, err)
+	}
+	defer file.Close()
+	names, known := map[elf.Machine][2]string{
+		elf.EM_X86_64: {"amd64", "x86_64-linux-gnu"}, elf.EM_AARCH64: {"arm64", "aarch64-linux-gnu"},
+	}[file.Machine]
+	if !known {
+		return nil, fmt.Errorf("%s is for %s, and not for amd64 or arm64", program, file.Machine)
+	}
+	return &Gatherer{Architecture: names[0], triplet: names[1], machine: file.Machine, sysroot: sysroot, layer: layer}, nil
+}
+
+// AddProgram copies the program or library at source to path, and all that it is linked with.
+func (g *Gatherer) AddProgram(path, source string) error {
+	if _, added := g.layer[path]; added {
+		return nil
+	}
+	g.layer[path] = oci.Entry{Source: source, Mode: 0o755}
 	file, err := elf.Open(source)
 	if err != nil {
 		return fmt.Errorf("reading the program %s: %w", source, err)
 	}
 	defer file.Close()
-	for _, segment := range file.Progs {
-		if segment.Type != elf.PT_INTERP {
-			continue
-		}
-		// A position-independent program needs its loader even if it needs no library.
-		name, err := io.ReadAll(segment.Open())
+	if file.Machine != g.machine {
+		return fmt.Errorf("%s is not for %s: name a sysroot that is", source, g.Architecture)
+	}
+	// A position-independent program needs its loader even if it needs no library.
+	if i := slices.IndexFunc(file.Progs, func(segment *elf.Prog) bool { return segment.Type == elf.PT_INTERP }); i >= 0 {
+		name, err := io.ReadAll(file.Progs[i].Open())
 		if err != nil {
 			return fmt.Errorf("reading the program %s: %w", source, err)
 		}
 		loader, _, _ := strings.Cut(string(name), "\x00")
-		layer[loader] = oci.Entry{Source: loader, Mode: 0o755}
-		return addLibraries(layer, source)
+		g.layer[loader] = oci.Entry{Source: cmp.Or(g.find(loader, "/", "/usr"), filepath.Join(g.sysroot, loader)), Mode: 0o755}
 	}
-	return nil
-}
-
-func addLibraries(layer oci.Layer, objects ...string) error {
-	output, err := exec.Command("ldd", objects...).CombinedOutput()
-	if err != nil || strings.Contains(string(output), "not found") {
-		return fmt.Errorf("ldd cannot find the libraries of %s: %s", objects[0], output)
+	libraries, err := file.ImportedLibraries()
+	if err != nil {
+		return fmt.Errorf("reading the program %s: %w", source, err)
 	}
-	// A line is "NAME => PATH (ADDRESS)", or "PATH (ADDRESS)" for the loader itself.
-	for line := range strings.Lines(string(output)) {
-		if words := strings.Fields(line); len(words) >= 2 && filepath.IsAbs(words[len(words)-2]) {
-			library := filepath.Clean(words[len(words)-2])
-			layer[library] = oci.Entry{Source: library, Mode: 0o755}
+	for _, library := range libraries {
+		// The loader searches these by itself, with no cache.
+		found := g.find(library, "/lib/"+g.triplet, "/usr/lib/"+g.triplet, "/lib64", "/usr/lib64", "/lib", "/usr/lib")
+		if found == "" {
+			return fmt.Errorf("%s needs %s, which is not among the libraries in %s", source, library, g.sysroot)
+		}
+		if err := g.AddProgram(g.inImage(found), found); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// AddTool copies the host's nft or iptables.
-func AddTool(layer oci.Layer, name string) error {
+// find returns a file from the first of the sysroot's folders that has it, or nothing.
+func (g *Gatherer) find(name string, folders ...string) string {
+	for _, folder := range folders {
+		path := filepath.Join(g.sysroot, folder, name)
+		if _, err := os.Stat(path); err == nil {
+			return path
+		}
+	}
+	return ""
+}
+
+func (g *Gatherer) inImage(source string) string {
+	return filepath.Join("/", strings.TrimPrefix(source, filepath.Clean(g.sysroot)))
+}
+
+// AddTool copies the sysroot's nft or iptables.
+func (g *Gatherer) AddTool(name string) error {
 	// Both turn protocol names into numbers through this table.
-	layer["/etc/protocols"] = oci.Entry{Source: "/etc/protocols", Mode: 0o644}
+	g.layer["/etc/protocols"] = oci.Entry{Source: filepath.Join(g.sysroot, "/etc/protocols"), Mode: 0o644}
 	switch name {
 	case "nft":
-		return addSystemProgram(layer, "nft")
+		return g.addSystemProgram("nft")
 	case "iptables":
-		return addIPTables(layer)
+		return g.addIPTables()
 	default:
 		return fmt.Errorf("unknown tool %q: want nft or iptables", name)
 	}
 }
 
-func addSystemProgram(layer oci.Layer, name string) error {
-	for _, folder := range []string{"/usr/sbin", "/sbin", "/usr/bin"} {
-		source := filepath.Join(folder, name)
-		if _, err := os.Stat(source); err == nil {
-			return AddProgram(layer, "/usr/sbin/"+name, source)
-		}
+func (g *Gatherer) addSystemProgram(name string) error {
+	source := g.find(name, "/usr/sbin", "/sbin", "/usr/bin")
+	if source == "" {
+		return fmt.Errorf("%s is not installed in %s: run `make packages`", name, g.sysroot)
 	}
-	return fmt.Errorf("%s is not installed: run `make packages`", name)
+	return g.AddProgram("/usr/sbin/"+name, source)
 }
 
 // addIPTables takes the variant that drives nf_tables, with the matches and targets that it loads at run time.
-func addIPTables(layer oci.Layer) error {
+func (g *Gatherer) addIPTables() error {
 	const program = "xtables-nft-multi"
-	if err := addSystemProgram(layer, program); err != nil {
+	if err := g.addSystemProgram(program); err != nil {
 		return err
 	}
 	for _, family := range []string{"iptables", "ip6tables"} {
 		for _, suffix := range []string{"", "-save", "-restore"} {
-			layer["/usr/sbin/"+family+suffix] = oci.Entry{Link: program}
+			g.layer["/usr/sbin/"+family+suffix] = oci.Entry{Link: program}
 		}
 	}
-	var extensions []string
-	for _, pattern := range []string{"/usr/lib/*/xtables/*.so", "/usr/lib/xtables/*.so", "/usr/lib64/xtables/*.so"} {
-		if extensions, _ = filepath.Glob(pattern); len(extensions) > 0 {
-			break
-		}
-	}
-	if len(extensions) == 0 {
+	folder := g.find("xtables", "/usr/lib/"+g.triplet, "/usr/lib64", "/usr/lib")
+	if folder == "" {
 		return fmt.Errorf("found %s, but not its xtables folder under /usr/lib", program)
 	}
+	extensions, _ := filepath.Glob(folder + "/*.so")
 	for _, extension := range extensions {
-		layer[extension] = oci.Entry{Source: extension, Mode: 0o644}
+		if err := g.AddProgram(g.inImage(extension), extension); err != nil {
+			return err
+		}
 	}
-	return addLibraries(layer, extensions...)
+	return nil
 }
