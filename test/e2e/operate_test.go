@@ -19,12 +19,16 @@ import (
 )
 
 func TestThreeControlPlanes(t *testing.T) {
-	c := cluster{localcluster.Up(t, localcluster.Options{Workers: 1, Flags: []string{"--control-planes=3"}})}
+	c := cluster{localcluster.Up(t, localcluster.Options{Workers: 2, Flags: []string{"--control-planes=3"}})}
+	c.exampleRuns(t)
+	c.awaitWrite(t, "first")
 	c.runSteps(t, []step{
-		{"writes go on without any one of them", cluster.anyOneMayStop},
+		{"writes resume without any one of them", cluster.anyOneMayBeLost},
+		{"without two, writes fail and Services answer", cluster.twoAreLost},
+		{"the holder of the floating address is upgraded", cluster.holderIsUpgraded},
 		{"one that is reset leaves etcd, and can join again", cluster.resetAndRejoin},
 		{"one that lost its disk replaces its member", cluster.rebuiltHostRejoins},
-		{"renewed certificates work after a restart", cluster.renewedCertificatesWork},
+		{"certificates are renewed by hand", cluster.renewedCertificatesWork},
 		{"a reset worker keeps what was mounted, and joins again", cluster.workerIsReset},
 		{"up brings back a cluster whose host restarted", cluster.upAfterHostRestart},
 		{"up adds a worker", cluster.upAddsWorker},
@@ -49,16 +53,6 @@ func (c cluster) awaitAPIServer(t *testing.T, node string) {
 		_, err := c.TryExec(t, node, "kubectl", "--kubeconfig=/etc/kubernetes/scheduler.conf", "get", "--raw=/readyz", "--request-timeout=5s")
 		return err
 	})
-}
-
-func (c cluster) anyOneMayStop(t *testing.T) {
-	for _, node := range []string{"cp1", "cp2", "cp3"} {
-		c.Local(t, "stop", node)
-		c.awaitWrite(t, "without-"+node)
-		c.Local(t, "start", node)
-		c.awaitAPIServer(t, node)
-	}
-	c.Kubectl(t, "get", "configmaps", "without-cp1", "without-cp2", "without-cp3")
 }
 
 func (c cluster) joinsAsThirdMember(t *testing.T, node string) {
@@ -139,12 +133,12 @@ func (c cluster) upAfterHostRestart(t *testing.T) {
 		return nil
 	})
 	mustContain(t, c.Local(t, "up"), "starting cp1", "starting w1")
-	c.Kubectl(t, "get", "configmap", "without-cp1")
+	c.Kubectl(t, "get", "configmap", "first")
 }
 
 func (c cluster) upAddsWorker(t *testing.T) {
-	c.Local(t, "up", "--workers=2")
-	if nodes := mustGet[corev1.NodeList](t, c, "nodes").Items; len(nodes) != 5 {
-		t.Errorf("there are %d nodes, want 5", len(nodes))
+	c.Local(t, "up", "--workers=3")
+	if nodes := mustGet[corev1.NodeList](t, c, "nodes").Items; len(nodes) != 6 {
+		t.Errorf("there are %d nodes, want 6", len(nodes))
 	}
 }

@@ -8,6 +8,7 @@
 //	c.Local(t, "stop", "w1")
 //
 // The cluster is removed when the test ends. If that failed, the end of each log is printed first.
+// KERMO_LOGS names a folder in which to keep them whole.
 package localcluster
 
 import (
@@ -59,6 +60,11 @@ func Up(t testing.TB, options Options) *Cluster {
 	t.Cleanup(func() {
 		if t.Failed() {
 			c.printLogs(t)
+		}
+		if folder := os.Getenv("KERMO_LOGS"); folder != "" {
+			if _, err := Run(exec.Command("cp", "-RT", filepath.Join(dir, "logs"), filepath.Join(folder, filepath.Base(filepath.Dir(filepath.Dir(dir)))))); err != nil {
+				t.Log(err)
+			}
 		}
 		c.Local(t, "down")
 	})

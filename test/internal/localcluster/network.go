@@ -38,7 +38,12 @@ func (c *Cluster) Proc(t testing.TB, node string) string {
 // Transport makes a new connection for each request, from a node's own network. URLs must name addresses.
 func (c *Cluster) Transport(t testing.TB, node string) *http.Transport {
 	t.Helper()
-	namespace := c.Proc(t, node) + "/ns/net"
+	return TransportOf(c.Proc(t, node))
+}
+
+// TransportOf is Transport from the network of any process, given as its /proc folder.
+func TransportOf(process string) *http.Transport {
+	namespace := process + "/ns/net"
 	dial := func(ctx context.Context, network, address string) (conn net.Conn, err error) {
 		err = inNetwork(namespace, func() (err error) {
 			conn, err = (&net.Dialer{Timeout: 2 * time.Second}).DialContext(ctx, network, address)
