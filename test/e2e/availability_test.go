@@ -202,29 +202,41 @@ func (c cluster) anyOneMayBeLost(t *testing.T) {
 	c.Kubectl(t, "scale", "deployment", "web", "--replicas=3")
 }
 
+// Its host is well, and its agent can learn of the next holder only from the wire.
+func (c cluster) holdersAPIServerHangs(t *testing.T) {
+	holder := c.holder(t)
+	pod := mustGet[corev1.Pod](t, c, "pod", "-n", "kube-system", "kube-apiserver-"+holder)
+	c.signalContainer(t, pod, "SIGSTOP")
+	harness.Eventually(t, "another node holds the floating address", func() error {
+		if c.holder(t) == holder {
+			return errors.New(holder + " does")
+		}
+		return nil
+	})
+	c.awaitWrite(t, "while-it-hangs")
+	c.signalContainer(t, pod, "SIGCONT")
+	c.awaitWholeControlPlane(t)
+}
+
 func (c cluster) twoAreLost(t *testing.T) {
 	pods, url := c.awaitWeb(t, 3), c.clusterURL(t)
 	c.awaitReach(t, "w1", url, pods)
 	service := startTraffic(t, "requests to the Service", 250*time.Millisecond, getter(c.Transport(t, "w1"), url))
 	c.Kubectl(t, "create", "configmap", "last-words")
-	c.Local(t, "stop", "cp1")
-	c.Local(t, "stop", "cp2")
-	_, err := localcluster.Run(c.KubectlCommand(t, "create", "configmap", "refused", "--request-timeout=10s"))
-	mustFail(t, err, "failed to create configmap")
-	t.Log(err)
-	harness.Eventually(t, "the last apiserver says what is wrong", func() error {
-		_, err := c.TryExec(t, "cp3", "kubectl", "--server=https://10.199.0.13:6443", "create", "configmap", "refused", "--request-timeout=20s")
-		if _, said, _ := strings.Cut(fmt.Sprint(err), "\n"); !strings.Contains(said, "etcd") {
-			return fmt.Errorf("it says %q", said)
-		}
-		t.Log(err)
-		return nil
-	})
-	_, err = c.TryExec(t, "cp3", "kermo-etcd-ops", "status", "--top=0")
+	last := c.holder(t)
+	lost := slices.DeleteFunc(slices.Clone(controlPlanes), func(node string) bool { return node == last })
+	for _, node := range lost {
+		c.Local(t, "stop", node)
+	}
+	_, err := c.TryExec(t, last, "kermo-etcd-ops", "status", "--top=0")
 	mustFail(t, err, "Too few members are healthy")
+	_, err = localcluster.Run(c.KubectlCommand(t, "create", "configmap", "refused", "--request-timeout=60s"))
+	t.Log(err)
+	mustFail(t, err, "etcd")
 
-	c.Local(t, "start", "cp1")
-	c.Local(t, "start", "cp2")
+	for _, node := range lost {
+		c.Local(t, "start", node)
+	}
 	c.awaitWholeControlPlane(t)
 	c.awaitWrite(t, "afterwards")
 	c.Kubectl(t, "get", "configmaps", "first", "last-words")

@@ -24,6 +24,7 @@ func TestThreeControlPlanes(t *testing.T) {
 	c.awaitWrite(t, "first")
 	c.runSteps(t, []step{
 		{"writes resume without any one of them", cluster.anyOneMayBeLost},
+		{"the floating address leaves an apiserver that hangs", cluster.holdersAPIServerHangs},
 		{"without two, writes fail and Services answer", cluster.twoAreLost},
 		{"the holder of the floating address is upgraded", cluster.holderIsUpgraded},
 		{"one that is reset leaves etcd, and can join again", cluster.resetAndRejoin},

@@ -1,10 +1,8 @@
 package agent
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 	"time"
@@ -60,38 +58,12 @@ func (a address) add(lifetime time.Duration) error {
 }
 
 func (a address) remove() error {
-	link, _, err := a.link()
-	if err != nil {
+	link, present, err := a.link()
+	if err != nil || !present {
 		return err
 	}
 	if err := netlink.AddrDel(link, a.alone()); err != nil && !errors.Is(err, unix.EADDRNOTAVAIL) {
 		return fmt.Errorf("removing %s from %s: %w", a.floating, link.Attrs().Name, err)
-	}
-	return nil
-}
-
-// announce broadcasts an ARP announcement (RFC 5227), which corrects the neighbours' caches.
-func (a address) announce() error {
-	link, _, err := a.link()
-	if err != nil {
-		return err
-	}
-	hardware, nobody := link.Attrs().HardwareAddr, make(net.HardwareAddr, 6)
-	if len(hardware) != len(nobody) {
-		return fmt.Errorf("%s is no Ethernet link, so its neighbours cannot be told of %s", link.Attrs().Name, a.floating)
-	}
-	socket, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return fmt.Errorf("opening a packet socket: %w", err)
-	}
-	defer unix.Close(socket)
-	request := []byte{0, unix.ARPHRD_ETHER, 0x08, 0x00, 6, 4, 0, 1} // about IPv4, with the two addresses' lengths
-	everyone := &unix.SockaddrLinklayer{
-		Protocol: binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, unix.ETH_P_ARP)),
-		Ifindex:  link.Attrs().Index, Halen: 6, Addr: [8]byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff},
-	}
-	if err := unix.Sendto(socket, slices.Concat(request, hardware, a.floating.AsSlice(), nobody, a.floating.AsSlice()), 0, everyone); err != nil {
-		return fmt.Errorf("announcing %s on %s: %w", a.floating, link.Attrs().Name, err)
 	}
 	return nil
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -18,9 +20,8 @@ import (
 	"kermo.dev/staging/leader"
 )
 
-// The holder gives the address up renewDeadline after its last renewal, and the kernel takes it from
-// a dead or frozen agent after addressLifetime. The others wait for leaseDuration, which leaves etcd's
-// own election room within ten seconds.
+// The others wait leaseDuration for a silent leader, which leaves etcd's own election room within ten
+// seconds. The kernel takes the address from a dead or frozen agent after addressLifetime.
 const (
 	leaseName       = "kermo-floating-address"
 	leaseDuration   = 5 * time.Second
@@ -31,27 +32,36 @@ const (
 
 var errYielding = errors.New("asked to leave the address to another host")
 
-// A candidate holds the floating address while it holds a Lease. It asks only its own host's
+// A candidate takes the floating address when it wins a Lease. It asks only its own host's
 // apiserver, so the election never depends on the address, and whoever wins it can serve.
+//
+// Losing the Lease does not cost it the address; hearing the next winner announce it does. Otherwise an
+// etcd too slow for anyone to win would leave a working cluster, or the news of a broken one, out of reach.
 type candidate struct {
 	server  string
 	address address
 	log     *zap.Logger
+	leading chan bool
+	broken  *atomic.Pointer[error] // why keep last failed
 }
 
 func newCandidate(settings *config.Settings, log *zap.Logger) candidate {
 	local, floating := settings.Init.LocalAPIEndpoint, netip.MustParseAddr(settings.Cluster.Kermo.FloatingAddress)
 	return candidate{
 		server: "https://" + local.HostPort(), address: address{floating, local.AdvertiseAddress},
-		log: log.With(zap.Stringer("address", floating)),
+		log: log.With(zap.Stringer("address", floating)), leading: make(chan bool), broken: new(atomic.Pointer[error]),
 	}
 }
 
 func (c candidate) run(ctx context.Context) {
+	var keeper sync.WaitGroup
+	keeper.Go(c.keep)
+	defer keeper.Wait()
+	defer close(c.leading)
 	for reported := ""; ; {
 		if err := c.stand(ctx); err != nil && ctx.Err() == nil && err.Error() != reported {
 			reported = err.Error()
-			c.log.Warn("not holding the floating address", zap.Error(err))
+			c.log.Warn("not standing for the floating address", zap.Error(err))
 		}
 		// Long enough for another to take a lease that we have released.
 		select {
@@ -62,58 +72,65 @@ func (c candidate) run(ctx context.Context) {
 	}
 }
 
-// stand waits for the lease, and holds the address until it has reason not to.
+// stand waits for the lease, and leads until it has reason not to.
 func (c candidate) stand(ctx context.Context) error {
-	// An earlier agent may have been killed with it.
-	if err := c.address.remove(); err != nil {
-		return err
-	}
 	conn, err := kube.Connect(layout.AgentKubeconfig, c.server)
 	if err != nil {
 		return err
 	}
 	defer conn.Reconnect()
-	if err := fit(ctx, conn); err != nil {
+	if err := c.fit(ctx, conn); err != nil {
 		return err
 	}
 	election := leader.Defaults(leaseName)
 	election.LeaseDuration, election.RenewDeadline, election.RetryPeriod = leaseDuration, renewDeadline, beat
 	return leader.Run(ctx, conn, election, func(ctx context.Context) error {
-		if err := fit(ctx, conn); err != nil {
+		if err := c.fit(ctx, conn); err != nil {
 			return err
 		}
-		ctx, resign := context.WithCancelCause(ctx)
-		defer resign(nil)
-		go func() { resign(watchFitness(ctx, conn)) }()
-		return errors.Join(c.hold(ctx), c.address.remove())
+		c.leading <- true
+		defer func() { c.leading <- false }()
+		return c.watchFitness(ctx, conn)
 	})
 }
 
-// hold goes on announcing, slowly, for a neighbour that missed the first or was told otherwise since.
-func (c candidate) hold(ctx context.Context) error {
-	c.log.Info("taking the floating address")
-	defer c.log.Info("giving up the floating address")
-	for beats := 0; ; beats++ {
-		if err := c.address.add(addressLifetime); err != nil {
-			return err
+// keep alone adds and removes the address, until c.leading is closed.
+func (c candidate) keep() {
+	neighbours := &neighbours{socket: -1}
+	defer neighbours.close()
+	var leading, held bool
+	for running, reported := true, ""; ; {
+		taken, err := neighbours.claimed(c.address)
+		wanted := running && !files.Locked(layout.YieldLock) && (leading || held && !taken && err == nil)
+		if wanted != held {
+			c.log.Info(map[bool]string{true: "taking", false: "giving up"}[wanted] + " the floating address")
 		}
-		if beats < 6 || beats%10 == 0 {
-			if err := c.address.announce(); err != nil {
-				return err
-			}
+		if held = wanted; held {
+			err = errors.Join(err, c.address.add(addressLifetime))
+		} else {
+			err = errors.Join(err, c.address.remove()) // also for an earlier agent, which may have been killed
+		}
+		if held && leading {
+			err = errors.Join(err, neighbours.announce(c.address))
+		}
+		if err != nil && err.Error() != reported {
+			reported = err.Error()
+			c.log.Error("cannot look after the floating address", zap.Error(err))
+		}
+		if c.broken.Store(&err); !running {
+			return
 		}
 		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		case leading, running = <-c.leading:
 		case <-time.After(beat):
 		}
 	}
 }
 
 // watchFitness bears with an apiserver that is unready no longer than etcd takes to elect a leader.
-func watchFitness(ctx context.Context, conn *kube.Conn) error {
+func (c candidate) watchFitness(ctx context.Context, conn *kube.Conn) error {
 	for lastFit := time.Now(); ; {
-		if err := fit(ctx, conn); err == nil {
+		if err := c.fit(ctx, conn); err == nil {
 			lastFit = time.Now()
 		} else if errors.Is(err, errYielding) || time.Since(lastFit) > renewDeadline {
 			return err
@@ -126,9 +143,12 @@ func watchFitness(ctx context.Context, conn *kube.Conn) error {
 	}
 }
 
-func fit(ctx context.Context, conn *kube.Conn) error {
+func (c candidate) fit(ctx context.Context, conn *kube.Conn) error {
 	if files.Locked(layout.YieldLock) {
 		return errYielding
+	}
+	if err := c.broken.Load(); err != nil && *err != nil {
+		return *err
 	}
 	ctx, cancel := context.WithTimeout(ctx, renewDeadline)
 	defer cancel()

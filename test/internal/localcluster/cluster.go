@@ -62,6 +62,7 @@ func Up(t testing.TB, options Options) *Cluster {
 			c.printLogs(t)
 		}
 		if folder := os.Getenv("KERMO_LOGS"); folder != "" {
+			// A test may have removed the cluster itself.
 			if _, err := Run(exec.Command("cp", "-RT", filepath.Join(dir, "logs"), filepath.Join(folder, filepath.Base(filepath.Dir(filepath.Dir(dir)))))); err != nil {
 				t.Log(err)
 			}
