@@ -45,7 +45,12 @@ func Arrivals(pid int, udp bool) int64 {
 	table, _ := os.ReadFile(fmt.Sprintf("/proc/%d/net/snmp", pid))
 	n := counter(string(table), "Tcp:", "PassiveOpens")
 	if udp {
-		n += counter(string(table), "Udp:", "InDatagrams")
+		// TCP's counters are for both families. IPv6 has its own for UDP, one to a line.
+		table6, _ := os.ReadFile(fmt.Sprintf("/proc/%d/net/snmp6", pid))
+		_, rest, _ := strings.Cut(string(table6), "Udp6InDatagrams")
+		value, _, _ := strings.Cut(rest, "\n")
+		datagrams6, _ := strconv.ParseInt(strings.TrimSpace(value), 10, 64)
+		n += counter(string(table), "Udp:", "InDatagrams") + datagrams6
 	}
 	return n
 }
