@@ -2,6 +2,7 @@
 package machine
 
 import (
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"net"
@@ -113,19 +114,46 @@ func AppArmor() bool { return read("/sys/module/apparmor/parameters/enabled") ==
 // FindIP returns the address of the link with the default route or, on a host without one, the
 // first address that other hosts could reach. prefer, if not nil, is 0.0.0.0 or :: and picks the family.
 func FindIP(prefer net.IP) (net.IP, error) {
-	if ip, err := utilnet.ResolveBindAddress(prefer); err == nil {
-		return ip, nil
-	}
 	addresses, err := net.InterfaceAddrs()
 	if err != nil {
 		return nil, err
 	}
+	var ips []net.IP
 	for _, address := range addresses {
 		if n, ok := address.(*net.IPNet); ok && n.IP.IsGlobalUnicast() {
-			return n.IP, nil
+			ips = append(ips, n.IP)
 		}
 	}
-	return nil, errors.New("no network link has an address; set --node-ip")
+	ip, err := utilnet.ResolveBindAddress(prefer)
+	if err != nil {
+		if len(ips) == 0 {
+			return nil, errors.New("no network link has an address; set --node-ip")
+		}
+		ip = ips[0]
+	}
+	return avoidDeprecated(ip, ips, read("/proc/net/if_inet6")), nil
+}
+
+// avoidDeprecated replaces an IPv6 address that the kernel's table has as deprecated by the first of its link that is
+// not. netd marks a load balancer's address so, and as the link's newest that one is listed before the host's own.
+func avoidDeprecated(ip net.IP, all []net.IP, table string) net.IP {
+	deprecated, preferred := map[string]string{}, map[string]string{} // addresses' links
+	for line := range strings.Lines(table) {
+		if f := strings.Fields(line); len(f) == 6 {
+			if flags, _ := strconv.ParseUint(f[4], 16, 32); flags&unix.IFA_F_DEPRECATED != 0 {
+				deprecated[f[0]] = f[5]
+			} else {
+				preferred[f[0]] = f[5]
+			}
+		}
+	}
+	link := deprecated[hex.EncodeToString(ip)]
+	for _, other := range all {
+		if link != "" && preferred[hex.EncodeToString(other)] == link {
+			return other
+		}
+	}
+	return ip
 }
 
 // read returns a file's trimmed content, or nothing where the host lacks the file.
