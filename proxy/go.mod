@@ -54,6 +54,8 @@ require (
 )
 
 require (
+	github.com/moby/ipvs v1.1.0
+	github.com/sirupsen/logrus v1.10.2
 	github.com/spf13/pflag v1.0.10
 	golang.org/x/sys v0.49.0
 	k8s.io/api v0.37.2

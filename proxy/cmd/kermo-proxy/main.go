@@ -31,15 +31,15 @@ func main() {
 }
 
 func run(ctx context.Context, log *zap.Logger, flags *settings.Flags) error {
-	if flags.Cleanup {
-		return proxier.RemoveRules(ctx)
-	}
 	s, warnings, err := flags.Load()
 	for _, warning := range warnings {
 		log.Warn(warning.Error())
 	}
 	if err != nil {
 		return err
+	}
+	if flags.Cleanup {
+		return proxier.RemoveRules(ctx, s)
 	}
 	daemon.CheckGates(log, s.FeatureGates, settings.Gates)
 	if s.Verbosity > 0 {

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
+	"kermo.dev/proxy/internal/hostaddr"
 	"kermo.dev/proxy/internal/service"
 )
 
@@ -77,13 +78,15 @@ func (c *Cleaner) Run(ctx context.Context, report func(deleted uint, err error))
 }
 
 func clean(frontends map[service.Key]*service.Frontend) (deleted uint, err error) {
-	own, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
+	own, err := hostaddr.List()
 	if err != nil {
 		return 0, err
 	}
 	filter := staleFlows{frontends, map[netip.Addr]bool{}}
 	for _, a := range own {
-		filter.local[addrPort(a.IP, 0).Addr()] = true
+		if !a.Lent { // a Service's port may have the number of another's node port
+			filter.local[a.Addr()] = true
+		}
 	}
 	families := map[netlink.InetFamily]bool{}
 	for key := range frontends {
@@ -115,7 +118,7 @@ func (s staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 	answers := addrPort(flow.Reverse.SrcIP, flow.Reverse.SrcPort)
 	key := service.Key{Addr: asked.Addr(), Protocol: corev1.ProtocolUDP, Port: asked.Port()}
 	f, found := s.frontends[key]
-	if !found && s.local[key.Addr] {
+	if !found && (s.local[key.Addr] || key.Addr.IsLoopback()) {
 		if key.Addr = netip.IPv4Unspecified(); asked.Addr().Is6() {
 			key.Addr = netip.IPv6Unspecified()
 		}

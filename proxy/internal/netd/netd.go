@@ -1,5 +1,5 @@
 // Package netd is the loop of the pod network on one node: routes to other nodes, masquerading, NetworkPolicy
-// and, once those stand, the CNI configuration that lets pods start.
+// and, once those stand, the CNI configuration that lets pods start. Load balancers' addresses are announced beside it.
 //
 // Everything is derived from the present state and outlives the process, so a restart changes nothing.
 package netd
@@ -19,6 +19,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"go.uber.org/zap"
 
+	"kermo.dev/proxy/internal/announce"
 	"kermo.dev/proxy/internal/cni"
 	"kermo.dev/proxy/internal/nft"
 	"kermo.dev/proxy/internal/nodeinfo"
@@ -43,11 +44,12 @@ const inspectEvery = 10
 
 // A Daemon keeps one node's pod network.
 type Daemon struct {
-	options Options
-	log     *zap.Logger
-	view    *view
-	edge    rules
-	policy  rules
+	options   Options
+	log       *zap.Logger
+	view      *view
+	edge      nft.Rules
+	policy    nft.Rules
+	announcer *announce.Announcer
 
 	self      routes.Node
 	peers     []routes.Node
@@ -64,13 +66,14 @@ func New(options Options, conn *kube.Conn, registry prometheus.Registerer, log *
 	with, step := promauto.With(registry), []string{"step"}
 	d := &Daemon{
 		options: options, log: log, view: newView(conn), problems: map[string]string{},
-		edge:   rules{table: nft.NewTable("inet", "kermo-netd")},
-		policy: rules{table: nft.NewTable("inet", "kermo-policy")},
+		edge:   nft.Rules{Table: nft.NewTable("inet", "kermo-netd")},
+		policy: nft.Rules{Table: nft.NewTable("inet", "kermo-policy")},
 		duration: with.NewHistogramVec(prometheus.HistogramOpts{Name: "kermo_netd_step_duration_seconds",
 			Help: "Time that a step took.", Buckets: prometheus.ExponentialBuckets(0.001, 2, 15)}, step),
 		failing: with.NewGaugeVec(prometheus.GaugeOpts{Name: "kermo_netd_step_failing",
 			Help: "1 if the step's last attempt failed."}, step),
 	}
+	d.announcer = announce.New(options.NodeName, d.view.nodes, conn, registry, log)
 	d.unready.Store(new(errors.New("waiting for the API")))
 	return d, nft.Available()
 }
@@ -81,6 +84,7 @@ func (d *Daemon) Ready(context.Context) error { return *d.unready.Load() }
 // Run works until ctx ends.
 func (d *Daemon) Run(ctx context.Context) error {
 	defer d.view.running.Wait()
+	d.view.running.Go(func() { d.announcer.Run(ctx) })
 	if err := d.view.start(ctx); err != nil {
 		return err
 	}
@@ -105,8 +109,8 @@ func (d *Daemon) Run(ctx context.Context) error {
 // inspect marks for another attempt whatever failed or was tampered with.
 func (d *Daemon) inspect(thorough bool) {
 	again := d.problems["policy"] != "" || d.problems["edge"] != "" || *d.unready.Load() != nil
-	for _, r := range []*rules{&d.edge, &d.policy} {
-		if err := r.verify(thorough); err != nil {
+	for _, r := range []*nft.Rules{&d.edge, &d.policy} {
+		if err := r.Verify(thorough); err != nil {
 			d.log.Warn("the rules are not as they should be; writing them again", zap.Error(err))
 			again = true
 		}
@@ -123,12 +127,12 @@ func (d *Daemon) inspect(thorough bool) {
 func (d *Daemon) sync(ctx context.Context) {
 	routed := false
 	if d.view.nodesChanged.Swap(false) && d.step(ctx, "node", d.readNodes) {
-		d.step(ctx, "edge", func() error { return d.edge.apply(ctx, edgeRules(d.self, d.peers, d.options)) })
+		d.step(ctx, "edge", func() error { return d.edge.Apply(ctx, edgeRules(d.self, d.peers, d.options)) })
 		routed = true
 	}
 	if len(d.self.PodRanges) > 0 && d.view.policyChanged.Swap(false) {
 		if cluster, complete := d.view.cluster(ctx, d.self); complete {
-			d.step(ctx, "policy", func() error { return d.policy.apply(ctx, policy.Compile(cluster)) })
+			d.step(ctx, "policy", func() error { return d.policy.Apply(ctx, policy.Compile(cluster)) })
 		}
 	}
 	if routed {
@@ -137,7 +141,7 @@ func (d *Daemon) sync(ctx context.Context) {
 				routes.Apply(d.self, d.peers, d.options.ClusterRanges, d.underlay, d.options.Tunneling))
 		})
 	}
-	if (routed || d.Ready(ctx) != nil) && d.underlay.MTU != 0 && d.policy.current && d.step(ctx, "cni", d.letPodsStart) {
+	if (routed || d.Ready(ctx) != nil) && d.underlay.MTU != 0 && d.policy.Current() && d.step(ctx, "cni", d.letPodsStart) {
 		d.unready.Store(new(error))
 		d.announced.Do(func() {
 			d.log.Info("pods can start", zap.Stringers("ranges", d.self.PodRanges), zap.String("link", d.underlay.Name))

@@ -32,8 +32,12 @@ type view struct {
 func newView(conn *kube.Conn) *view {
 	v := &view{changed: make(chan struct{}, 1)}
 	v.nodes = follow(conn, v, &v.nodesChanged, func(n *corev1.Node) {
+		var labels map[string]string
+		if value, excluded := n.Labels[corev1.LabelNodeExcludeBalancers]; excluded {
+			labels = map[string]string{corev1.LabelNodeExcludeBalancers: value}
+		}
 		*n = corev1.Node{
-			ObjectMeta: identity(n.ObjectMeta, nil),
+			ObjectMeta: identity(n.ObjectMeta, labels),
 			Spec:       corev1.NodeSpec{PodCIDR: n.Spec.PodCIDR, PodCIDRs: n.Spec.PodCIDRs},
 			Status:     corev1.NodeStatus{Addresses: n.Status.Addresses},
 		}

@@ -4,7 +4,7 @@
 //  1. While the cluster has any policy, an address of this node's pod ranges that belongs to no known pod is
 //     closed in both directions. A pod is therefore never open before its policies apply.
 //  2. A connection is judged once, on its first packet, after Services have translated it.
-//  3. Packets between a pod and its own node are not forwarded, and so are always allowed.
+//  3. Packets between a pod and its own node are always allowed.
 //  4. What cannot be understood matches nothing: a selector or range that does not parse opens no door.
 package policy
 
@@ -123,9 +123,9 @@ func younger(a, b *corev1.Pod) bool {
 	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID)) > 0
 }
 
-// hook adds the base chain of a direction. There are two, because accepting ends only the chain that accepts.
+// hook adds the base chains of a direction. Each has its own, because accepting ends only the chain that accepts.
 func (c *compiler) hook(d direction, podRanges []netip.Prefix) {
-	rules := []string{"ct state established,related accept"}
+	var rules []string
 	for _, f := range families {
 		name := d.name + "-" + f.ip
 		c.Sets = append(c.Sets, nft.Set{Name: name, Spec: "type " + f.addrType + " : verdict", Map: true})
@@ -134,7 +134,10 @@ func (c *compiler) hook(d direction, podRanges []netip.Prefix) {
 	for _, prefix := range podRanges {
 		rules = append(rules, fmt.Sprintf("%s %s %s drop", familyOf(prefix.Addr()).ip, d.own, prefix))
 	}
-	c.chain(d.name, "type filter hook forward priority -10", rules...)
+	c.chain(d.name, "type filter hook forward priority -10", slices.Concat([]string{"ct state established,related accept"}, rules)...)
+	// IPVS does not forward: it takes a packet in, and sends it out as the host would, but from the client's address.
+	c.chain(d.name+"-ipvs", "type filter hook output priority -10",
+		slices.Concat([]string{"ct state established,related,untracked accept", "fib saddr type local accept"}, rules)...)
 }
 
 // guard decides what happens to one local address in one direction.

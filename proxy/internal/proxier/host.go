@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"os"
 	"runtime"
@@ -15,6 +14,7 @@ import (
 
 	"kermo.dev/proxy/internal/backend"
 	"kermo.dev/proxy/internal/backend/iptables"
+	"kermo.dev/proxy/internal/backend/ipvs"
 	"kermo.dev/proxy/internal/backend/nftables"
 	"kermo.dev/proxy/internal/nft"
 	"kermo.dev/proxy/internal/nodeinfo"
@@ -80,43 +80,50 @@ func servesLocalhost(s settings.Settings) bool {
 		func(p netip.Prefix) bool { return p.Contains(netip.AddrFrom4([4]byte{127, 0, 0, 1})) })
 }
 
-func newBackend(mode settings.Mode, host backend.Host) backend.Backend {
-	if mode == settings.IPTables {
+func newBackend(s settings.Settings, host backend.Host) backend.Backend {
+	switch s.Mode {
+	case settings.IPTables:
 		return iptables.New(host)
+	case settings.IPVS:
+		return ipvs.New(host, s.IPVS)
+	default:
+		return nftables.New(host)
 	}
-	return nftables.New(host)
 }
 
-func available(ctx context.Context, mode settings.Mode, ipv6 bool) error {
+func available(ctx context.Context, s settings.Settings, ipv6 bool) error {
 	if _, err := os.Stat("/proc/net/if_inet6"); ipv6 && err != nil {
 		return errors.New("the kernel has no IPv6")
 	}
 	var err error
-	if mode == settings.IPTables {
+	switch s.Mode {
+	case settings.IPTables:
 		err = iptables.Available(ctx, ipv6)
-	} else {
+	case settings.IPVS:
+		err = ipvs.Available(ipv6, s.IPVS)
+	default:
 		err = nft.Available()
 	}
 	if err != nil {
-		return fmt.Errorf("the %s mode cannot work here: %w", mode, err)
+		return fmt.Errorf("the %s mode cannot work here: %w", s.Mode, err)
 	}
 	return nil
 }
 
-// RemoveRules removes the rules of every mode, Kermo's and upstream's. IPVS is not among them.
-func RemoveRules(ctx context.Context) error { return removeOtherModes(ctx, "") }
+// RemoveRules removes the rules of every mode, Kermo's and upstream's.
+func RemoveRules(ctx context.Context, s settings.Settings) error { return removeOtherModes(ctx, "", s) }
 
-func removeOtherModes(ctx context.Context, keep settings.Mode) (err error) {
+func removeOtherModes(ctx context.Context, keep settings.Mode, s settings.Settings) (err error) {
+	if keep != settings.IPVS {
+		err = ipvs.Remove(s.IPVS) // before the rules that guard its addresses
+	}
 	for _, ipv6 := range []bool{false, true} {
-		if keep != settings.NFTables {
+		if keep != settings.NFTables && keep != settings.IPVS {
 			err = errors.Join(err, nftables.Remove(ctx, ipv6))
 		}
 		if keep != settings.IPTables {
 			err = errors.Join(err, iptables.Remove(ctx, ipv6))
 		}
-	}
-	if _, missing := net.InterfaceByName("kube-ipvs0"); missing == nil {
-		err = errors.Join(err, errors.New("upstream's IPVS mode left the link kube-ipvs0: run its kube-proxy --cleanup"))
 	}
 	return err
 }
@@ -148,6 +155,11 @@ func Tune(s settings.Settings) (failures []error) {
 	set(prefix+"udp_timeout_stream", int(c.UDPStreamTimeout.Seconds()))
 	if c.TCPBeLiberal {
 		set(prefix+"tcp_be_liberal", 1)
+	}
+	if s.Mode == settings.IPVS {
+		if err := ipvs.Tune(s.IPVS); err != nil {
+			failures = append(failures, err)
+		}
 	}
 	if err := os.WriteFile("/proc/self/oom_score_adj", []byte(strconv.Itoa(s.OOMScoreAdj)), 0); err != nil {
 		failures = append(failures, err)

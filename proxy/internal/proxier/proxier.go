@@ -63,11 +63,11 @@ func New(ctx context.Context, s settings.Settings, conn *kube.Conn, status *heal
 		checks: health.NewServices(status), cleaner: conntrack.NewCleaner(), model: service.NewModel(),
 	}
 	p.feed = newFeed(conn, s.NodeName, p.model, p.metrics)
-	if err := available(ctx, s.Mode, false); err != nil {
+	if err := available(ctx, s, false); err != nil {
 		return nil, err
 	}
 	p.stacks = []*stack{{}}
-	if err := available(ctx, s.Mode, true); err != nil {
+	if err := available(ctx, s, true); err != nil {
 		log.Warn("IPv6 Services are not served", zap.Error(err))
 	} else {
 		p.stacks = append(p.stacks, &stack{ipv6: true})
@@ -140,7 +140,8 @@ func (p *Proxier) sync(ctx context.Context) (wrote bool) {
 		host := hostOf(facts, p.settings, s.ipv6)
 		nodePortRanges = append(nodePortRanges, host.NodePortRanges...)
 		if s.backend == nil || !reflect.DeepEqual(host, s.host) {
-			s.host, s.backend, s.dirty = host, newBackend(p.settings.Mode, host), true
+			s.host, s.backend, s.dirty = host, newBackend(p.settings, host), true
+			s.unsent = append(s.unsent, s.own(changes)...) // the flows of front ends that went with them are stale too
 			s.note(p.model.All())
 		} else {
 			s.note(changes)
@@ -162,7 +163,7 @@ func (p *Proxier) sync(ctx context.Context) (wrote bool) {
 		p.log.Info("serving", zap.String("mode", string(p.settings.Mode)), zap.Int("frontends", len(p.model.All())))
 		daemon.Ready()
 		// Only now that ours serve: the other way round, there would be a moment without rules.
-		if err := removeOtherModes(ctx, p.settings.Mode); err != nil {
+		if err := removeOtherModes(ctx, p.settings.Mode, p.settings); err != nil {
 			p.log.Error("cannot remove the rules of another proxy mode, which may send connections to old endpoints", zap.Error(err))
 		}
 	}
@@ -170,12 +171,14 @@ func (p *Proxier) sync(ctx context.Context) (wrote bool) {
 }
 
 func (s *stack) note(changes []service.Change) {
-	for _, change := range changes {
-		if cmp.Or(change.New, change.Old).Addr.Is6() == s.ipv6 {
-			s.backend.Update(change)
-			s.unsent, s.dirty = append(s.unsent, change), true
-		}
+	for _, change := range s.own(changes) {
+		s.backend.Update(change)
+		s.unsent, s.dirty = append(s.unsent, change), true
 	}
+}
+
+func (s *stack) own(changes []service.Change) []service.Change {
+	return slices.DeleteFunc(slices.Clone(changes), func(c service.Change) bool { return cmp.Or(c.New, c.Old).Addr.Is6() != s.ipv6 })
 }
 
 func (p *Proxier) commit(ctx context.Context, s *stack) {

@@ -2,7 +2,6 @@ package settings
 
 import (
 	"cmp"
-	"reflect"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,6 +25,7 @@ func setDefaults(c *v1alpha1.KubeProxyConfiguration) {
 	c.IPTables.LocalhostNodePorts = cmp.Or(c.IPTables.LocalhostNodePorts, new(true))
 	c.IPTables.SyncPeriod.Duration = cmp.Or(c.IPTables.SyncPeriod.Duration, 30*time.Second)
 	c.NFTables.SyncPeriod.Duration = cmp.Or(c.NFTables.SyncPeriod.Duration, 30*time.Second)
+	c.IPVS.SyncPeriod.Duration = cmp.Or(c.IPVS.SyncPeriod.Duration, 30*time.Second)
 	t := &c.Conntrack
 	t.MaxPerCore, t.Min = cmp.Or(t.MaxPerCore, new(int32(32768))), cmp.Or(t.Min, new(int32(131072)))
 	t.TCPEstablishedTimeout = cmp.Or(t.TCPEstablishedTimeout, &metav1.Duration{Duration: 24 * time.Hour})
@@ -47,7 +47,6 @@ func readFile(path string) (c v1alpha1.KubeProxyConfiguration, doc *configfile.D
 		field, reason string
 		set           bool
 	}{
-		{"ipvs", noIPVS, !reflect.ValueOf(c.IPVS).IsZero()},
 		{"winkernel", "this is Linux", c.Winkernel != v1alpha1.KubeProxyWinkernelConfiguration{}},
 		{"windowsRunAsService", "this is Linux", c.WindowsRunAsService},
 		{"portRange", "no mode opens ports of its own", c.PortRange != ""},

@@ -31,7 +31,7 @@ func (f *Flags) Declare(all *pflag.FlagSet) {
 	fs := pflag.NewFlagSet("", pflag.ContinueOnError)
 	duration := func(d *metav1.Duration, name, usage string) { fs.DurationVar(&d.Duration, name, d.Duration, usage) }
 	fs.StringVar(&c.ClientConnection.Kubeconfig, "kubeconfig", "", "kubeconfig file; without it, the pod's service account is used")
-	fs.StringVar((*string)(&c.Mode), "proxy-mode", "", "nftables (the default) or iptables")
+	fs.StringVar((*string)(&c.Mode), "proxy-mode", "", "nftables (the default), iptables or ipvs")
 	fs.StringVar(&c.BindAddress, "bind-address", c.BindAddress, "the node's main address, in place of the one in its Node object")
 	fs.StringVar(&c.HealthzBindAddress, "healthz-bind-address", c.HealthzBindAddress, "address of /healthz, /livez and /readyz; empty for none")
 	fs.StringVar(&c.MetricsBindAddress, "metrics-bind-address", c.MetricsBindAddress, "address of /metrics; empty for none")
@@ -47,6 +47,14 @@ func (f *Flags) Declare(all *pflag.FlagSet) {
 	fs.BoolVar(c.IPTables.LocalhostNodePorts, "iptables-localhost-nodeports", true, "serve node ports on 127.0.0.1 too, in iptables mode")
 	duration(&c.IPTables.SyncPeriod, "iptables-sync-period", "time between thorough checks of the kernel's rules")
 	duration(&c.IPTables.MinSyncPeriod, "iptables-min-sync-period", "least time between two writes of rules")
+	fs.StringVar(&c.IPVS.Scheduler, "ipvs-scheduler", "", "how IPVS picks an endpoint: rr (the default), lc, sh, mh or another of the kernel's schedulers")
+	fs.StringSliceVar(&c.IPVS.ExcludeCIDRs, "ipvs-exclude-cidrs", nil, "ranges in which virtual servers that are no Service's are left alone")
+	fs.BoolVar(&c.IPVS.StrictARP, "ipvs-strict-arp", false, "keep the host from answering ARP for Services' addresses")
+	duration(&c.IPVS.SyncPeriod, "ipvs-sync-period", "time between thorough checks of IPVS, which also remove the endpoints that have drained")
+	duration(&c.IPVS.MinSyncPeriod, "ipvs-min-sync-period", "least time between two writes to IPVS")
+	duration(&c.IPVS.TCPTimeout, "ipvs-tcp-timeout", "how long IPVS keeps an idle TCP connection; 0 leaves it alone")
+	duration(&c.IPVS.TCPFinTimeout, "ipvs-tcpfin-timeout", "the same after a FIN")
+	duration(&c.IPVS.UDPTimeout, "ipvs-udp-timeout", "the same for a UDP flow")
 	fs.Int32Var(c.OOMScoreAdj, "oom-score-adj", *c.OOMScoreAdj, "the process's oom_score_adj")
 	fs.Int32Var(c.Conntrack.MaxPerCore, "conntrack-max-per-core", *c.Conntrack.MaxPerCore, "connections to track for each core; 0 leaves the limit alone")
 	fs.Int32Var(c.Conntrack.Min, "conntrack-min", *c.Conntrack.Min, "connections to track at least")
@@ -60,17 +68,12 @@ func (f *Flags) Declare(all *pflag.FlagSet) {
 }
 
 const (
-	noIPVS     = "Kermo has no IPVS mode"
 	fewCalls   = "the proxy only lists and watches, in protobuf"
 	noRelisted = "watches are followed without listing again"
 )
 
 // Unsupported lists upstream's other flags.
 var Unsupported = []daemon.Unsupported{{
-	Flags: []string{"ipvs-exclude-cidrs", "ipvs-min-sync-period", "ipvs-scheduler", "ipvs-sync-period",
-		"ipvs-tcp-timeout", "ipvs-tcpfin-timeout", "ipvs-udp-timeout"},
-	Switches: []string{"ipvs-strict-arp"}, Reason: noIPVS,
-}, {
 	Flags: []string{"kube-api-burst", "kube-api-qps", "kube-api-content-type"}, Reason: fewCalls,
 }, {
 	Flags: []string{"config-sync-period"}, Reason: noRelisted,

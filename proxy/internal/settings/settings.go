@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/kube-proxy/config/v1alpha1"
 
+	"kermo.dev/proxy/internal/backend/ipvs"
 	"kermo.dev/proxy/internal/nodeinfo"
 )
 
@@ -22,6 +23,7 @@ type Mode string
 const (
 	NFTables Mode = "nftables"
 	IPTables Mode = "iptables"
+	IPVS     Mode = "ipvs"
 )
 
 // Settings is what the proxy acts on.
@@ -33,6 +35,7 @@ type Settings struct {
 	Mark                      uint32
 	MasqueradeAll             bool
 	SyncPeriod, MinSyncPeriod time.Duration
+	IPVS                      ipvs.Options
 
 	// One of these tells pods' packets from others, or none does.
 	ClusterRanges   []netip.Prefix
@@ -100,6 +103,7 @@ func (f *Flags) Load() (s Settings, warnings []error, err error) {
 		s.NodeAddress = addr
 	}
 	k.mode(&s, &c)
+	k.ipvs(&s, c.IPVS)
 	k.podDetection(&s, &c)
 	k.nodePorts(&s, &c)
 	s.NodeName, err = nodeinfo.Name(cmp.Or(f.config.HostnameOverride, c.HostnameOverride))
@@ -118,6 +122,7 @@ func (k *checker) listenAddress(field, flag, text string, port uint16) string {
 
 func (k *checker) mode(s *Settings, c *v1alpha1.KubeProxyConfiguration) {
 	section, bit := "iptables", *c.IPTables.MasqueradeBit
+	period, periodFlag := "iptables.syncPeriod", "iptables-sync-period"
 	s.MasqueradeAll, s.SyncPeriod, s.MinSyncPeriod = c.IPTables.MasqueradeAll, c.IPTables.SyncPeriod.Duration, c.IPTables.MinSyncPeriod.Duration
 	switch s.Mode = NFTables; c.Mode {
 	case "": // upstream means iptables by it, so that is the section which the operator wrote
@@ -125,12 +130,13 @@ func (k *checker) mode(s *Settings, c *v1alpha1.KubeProxyConfiguration) {
 	case "iptables":
 		s.Mode = IPTables
 	case "nftables":
-		section, bit = "nftables", *c.NFTables.MasqueradeBit
+		section, bit, period = "nftables", *c.NFTables.MasqueradeBit, "nftables.syncPeriod"
 		s.MasqueradeAll, s.SyncPeriod, s.MinSyncPeriod = c.NFTables.MasqueradeAll, c.NFTables.SyncPeriod.Duration, c.NFTables.MinSyncPeriod.Duration
-	case "ipvs":
-		k.fail("mode", "proxy-mode", "%s: remove the IPVS rules with upstream's kube-proxy --cleanup, and choose nftables or iptables", noIPVS)
+	case "ipvs": // it masquerades by the settings of iptables
+		s.Mode, period, periodFlag = IPVS, "ipvs.syncPeriod", "ipvs-sync-period"
+		s.SyncPeriod, s.MinSyncPeriod = c.IPVS.SyncPeriod.Duration, c.IPVS.MinSyncPeriod.Duration
 	default:
-		k.fail("mode", "proxy-mode", "%q is not nftables or iptables", c.Mode)
+		k.fail("mode", "proxy-mode", "%q is not nftables, iptables or ipvs", c.Mode)
 	}
 	if bit < 0 || bit > 31 {
 		k.fail(section+".masqueradeBit", "iptables-masquerade-bit", "%d is not between 0 and 31", bit)
@@ -138,7 +144,35 @@ func (k *checker) mode(s *Settings, c *v1alpha1.KubeProxyConfiguration) {
 		s.Mark = 1 << bit
 	}
 	if s.SyncPeriod <= 0 || s.MinSyncPeriod > s.SyncPeriod {
-		k.fail(section+".syncPeriod", "iptables-sync-period", "%v must be positive, and no less than the minimum period of %v", s.SyncPeriod, s.MinSyncPeriod)
+		k.fail(period, periodFlag, "%v must be positive, and no less than the minimum period of %v", s.SyncPeriod, s.MinSyncPeriod)
+	}
+}
+
+var schedulerName = regexp.MustCompile(`^[a-z]{1,15}$`)
+
+// ipvs reads that section in every mode: the others need to know which virtual servers not to remove.
+func (k *checker) ipvs(s *Settings, c v1alpha1.KubeProxyIPVSConfiguration) {
+	timeout := func(field, flag string, d time.Duration) time.Duration {
+		if d != 0 && d < time.Second {
+			k.fail("ipvs."+field, flag, "%v must be 0, or a second or more", d)
+		}
+		return d
+	}
+	s.IPVS = ipvs.Options{
+		Scheduler: cmp.Or(c.Scheduler, "rr"), StrictARP: c.StrictARP,
+		TCPTimeout:    timeout("tcpTimeout", "ipvs-tcp-timeout", c.TCPTimeout.Duration),
+		TCPFinTimeout: timeout("tcpFinTimeout", "ipvs-tcpfin-timeout", c.TCPFinTimeout.Duration),
+		UDPTimeout:    timeout("udpTimeout", "ipvs-udp-timeout", c.UDPTimeout.Duration),
+	}
+	if !schedulerName.MatchString(s.IPVS.Scheduler) {
+		k.fail("ipvs.scheduler", "ipvs-scheduler", "%q is not a scheduler's name, such as rr or lc", c.Scheduler)
+	}
+	for _, text := range c.ExcludeCIDRs {
+		if prefix, err := netip.ParsePrefix(strings.TrimSpace(text)); err == nil {
+			s.IPVS.Exclude = append(s.IPVS.Exclude, prefix)
+		} else {
+			k.fail("ipvs.excludeCIDRs", "ipvs-exclude-cidrs", "%q is not an address range", text)
+		}
 	}
 }
 

@@ -49,9 +49,18 @@ func TestFlagsReachTheNftablesMode(t *testing.T) {
 	}
 }
 
+func TestTheIPVSModeHasItsOwnPeriodAndMasqueradesLikeIptables(t *testing.T) {
+	s, warnings, err := load(t, config(t, "mode: ipvs\niptables: {masqueradeAll: true, syncPeriod: 1h}\n"+
+		"ipvs: {scheduler: lc, syncPeriod: 5s, strictARP: true, tcpTimeout: 1m, excludeCIDRs: [10.9.0.0/16]}\n"))
+	if o := s.IPVS; err != nil || len(warnings) > 0 || s.Mode != IPVS || !s.MasqueradeAll || s.SyncPeriod != 5*time.Second ||
+		o.Scheduler != "lc" || !o.StrictARP || o.TCPTimeout != time.Minute || len(o.Exclude) != 1 {
+		t.Errorf("got %+v, %v, %v", s, warnings, err)
+	}
+}
+
 func TestWhatHasNoEffectIsNamed(t *testing.T) {
-	_, warnings, err := load(t, "--masquerade-all", config(t, "ipvs: {scheduler: rr}\nclusterCidr: 10.0.0.0/8\niptables: {localhostNodePorts: true}\n"))
-	for _, want := range []string{"--masquerade-all", "ipvs", "clusterCidr", "localhostNodePorts"} {
+	_, warnings, err := load(t, "--masquerade-all", config(t, "portRange: 1-9\nclusterCidr: 10.0.0.0/8\niptables: {localhostNodePorts: true}\n"))
+	for _, want := range []string{"--masquerade-all", "portRange", "clusterCidr", "localhostNodePorts"} {
 		if said := fmt.Sprint(errors.Join(warnings...)); err != nil || !strings.Contains(said, want) {
 			t.Errorf("got %v and %q, want a warning about %s", err, said, want)
 		}
@@ -60,7 +69,9 @@ func TestWhatHasNoEffectIsNamed(t *testing.T) {
 
 func TestBadSettingsAreRefusedWithTheirPlace(t *testing.T) {
 	for arg, want := range map[string]string{
-		config(t, "mode: ipvs"): "proxy.yaml:3",
+		config(t, "mode: userspace"):                               "proxy.yaml:3",
+		config(t, "ipvs: {excludeCIDRs: [10.0.0.1]}"):              "ipvs.excludeCIDRs",
+		"--ipvs-udp-timeout=10ms":                                  "a second or more",
 		config(t, "mode: nftables\nnftables: {masqueradeBit: 32}"): "nftables.masqueradeBit",
 		config(t, "clusterCIDR: 10.0.0.0/8,10.1.0.0/16"):           "two ranges of one address family",
 		config(t, "nodePortAddresses: [primary, 10.0.0.0/8]"):      "standing alone",

@@ -2,6 +2,7 @@
 package sysctl
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -26,4 +27,9 @@ func Set(name string, value int) error {
 		return fmt.Errorf("setting %s to %d: %w", name, value, err)
 	}
 	return nil
+}
+
+// StrictARP keeps a link, or "all", from answering ARP for the addresses of other links and from asking in their name.
+func StrictARP(link string) error {
+	return errors.Join(Set("net/ipv4/conf/"+link+"/arp_ignore", 1), Set("net/ipv4/conf/"+link+"/arp_announce", 2))
 }

@@ -34,7 +34,8 @@ type saved struct {
 
 // ownedByProxy leaves out the chains of the kubelet and of CNI plugins, which start with KUBE- too.
 func ownedByProxy(chain string) bool {
-	fixed := []string{services, nodePorts, postrouting, firewall, forward, "KUBE-EXTERNAL-SERVICES", "KUBE-PROXY-CANARY"}
+	fixed := []string{services, nodePorts, postrouting, firewall, forward, "KUBE-EXTERNAL-SERVICES", "KUBE-PROXY-CANARY",
+		"KUBE-NODE-PORT", "KUBE-LOAD-BALANCER", "KUBE-SOURCE-RANGES-FIREWALL", "KUBE-IPVS-FILTER", "KUBE-IPVS-OUT-FILTER"}
 	prefixes := []string{"KUBE-SVC-", "KUBE-SVL-", "KUBE-SEP-", "KUBE-EXT-", "KUBE-FW-"}
 	return slices.Contains(fixed, chain) || slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(chain, p) })
 }
@@ -127,8 +128,8 @@ func Available(ctx context.Context, ipv6 bool) error {
 	return nil
 }
 
-// Remove deletes the rules of this back end, or of upstream's proxy in iptables mode. Both of the kernel's
-// engines are looked at, and a program is needed only where there is something to remove.
+// Remove deletes the rules of this back end, or of upstream's proxy in iptables or IPVS mode. Both of the
+// kernel's engines are looked at, and a program is needed only where there is something to remove.
 func Remove(ctx context.Context, ipv6 bool) (err error) {
 	family, legacyTables := "ip", "/proc/net/ip_tables_names"
 	if ipv6 {

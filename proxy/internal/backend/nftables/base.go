@@ -29,14 +29,17 @@ type Backend struct {
 	ip, addrType  string // as nft spells the family and its addresses
 	mark          string // the statement that asks for masquerading
 	address, port space
+	ipvs          bool // see BeforeIPVS
 }
 
 // A space is a way to find front ends: by address, protocol and port, or for node ports without the address.
 type space struct{ name, key, keyType string }
 
 // New returns a back end without front ends. It does not touch the kernel.
-func New(host backend.Host) *Backend {
-	b := &Backend{ip: "ip", addrType: "ipv4_addr", mark: fmt.Sprintf("meta mark set meta mark | %#x", host.Mark)}
+func New(host backend.Host) *Backend { return newBackend(host, false) }
+
+func newBackend(host backend.Host, ipvs bool) *Backend {
+	b := &Backend{ipvs: ipvs, ip: "ip", addrType: "ipv4_addr", mark: fmt.Sprintf("meta mark set meta mark | %#x", host.Mark)}
 	if host.IPv6 {
 		b.ip, b.addrType = "ip6", "ipv6_addr"
 	}
@@ -58,25 +61,33 @@ func (b *Backend) hooks(host backend.Host) nft.Part {
 		"jump by-address",
 		b.ip + " daddr @cluster-addresses goto refuse", // a port that the Service does not have
 	}
+	// The mark is cleared so that a tunnel's outer packet, which inherits it, is left alone.
+	leaving := []string{fmt.Sprintf("meta mark & %#x != 0 meta mark set meta mark ^ %#[1]x masquerade fully-random", host.Mark)}
+	translated := "ct status dnat"
+	var sets []nft.Set
+	if b.ipvs {
+		translated = `oif != "lo"` // IPVS leaves no sign of its work
+		sets = append(sets, nft.Set{Name: virtualAddresses, Spec: "type " + b.addrType})
+		entry = append(entry, anyTransport+" "+b.ip+" daddr @"+virtualAddresses+" goto refuse")
+		// The host sends to such an address from that same address, which every node has.
+		leaving = append(leaving, translated+" "+b.ip+" saddr @"+virtualAddresses+" masquerade fully-random")
+	}
+	leaving = append(leaving, fmt.Sprintf("%s %s saddr . %[2]s daddr @hairpins masquerade fully-random", translated, b.ip))
 	for _, prefix := range host.NodePortRanges {
 		entry = append(entry, fmt.Sprintf("%s daddr %s %[1]s daddr != %[3]s fib daddr type local goto by-port", b.ip, prefix, loopback))
 	}
 	return nft.Part{
-		Sets: []nft.Set{
+		Sets: append(sets, []nft.Set{
 			{Name: "cluster-addresses", Spec: "type " + b.addrType},
 			{Name: "hairpins", Spec: "type " + b.addrType + " . " + b.addrType},
 			// nft 1.0.6 takes no constant in a lookup's key, so "numgen random mod 1 offset N" stands for N.
 			{Name: "sticky-clients", Learned: true, Spec: fmt.Sprintf(
 				"typeof %s saddr . numgen random mod 1; flags dynamic,timeout; size %d", b.ip, affinityMemory)},
-		},
+		}...),
 		Chains: []nft.Chain{
 			{Name: "nat-prerouting", Hook: "type nat hook prerouting priority -100", Rules: []string{"jump frontends"}},
 			{Name: "nat-output", Hook: "type nat hook output priority -100", Rules: []string{"jump frontends"}},
-			{Name: "nat-postrouting", Hook: "type nat hook postrouting priority 100", Rules: []string{
-				// The mark is cleared so that a tunnel's outer packet, which inherits it, is left alone.
-				fmt.Sprintf("meta mark & %#x != 0 meta mark set meta mark ^ %#[1]x masquerade fully-random", host.Mark),
-				fmt.Sprintf("ct status dnat %s saddr . %[1]s daddr @hairpins masquerade fully-random", b.ip),
-			}},
+			{Name: "nat-postrouting", Hook: "type nat hook postrouting priority 100", Rules: leaving},
 			{Name: "frontends", Rules: entry},
 			{Name: "refuse", Rules: []string{"meta l4proto tcp reject with tcp reset", "reject"}},
 		},
@@ -146,10 +157,15 @@ func (b *Backend) Commit(ctx context.Context) error { return b.table.Commit(ctx)
 // Verify implements backend.Backend.
 func (b *Backend) Verify(_ context.Context, thorough bool) error { return b.table.Verify(thorough) }
 
-// Remove deletes the rules of this back end, or of upstream's proxy in nftables mode.
-func Remove(ctx context.Context, ipv6 bool) error {
+// Present reports whether the kernel has rules of this back end, or of upstream's proxy in nftables mode.
+func Present(ipv6 bool) bool { return nft.HasChain(family(ipv6), tableName, "nat-prerouting") }
+
+// Remove deletes those rules.
+func Remove(ctx context.Context, ipv6 bool) error { return nft.Delete(ctx, family(ipv6), tableName) }
+
+func family(ipv6 bool) string {
 	if ipv6 {
-		return nft.Delete(ctx, "ip6", tableName)
+		return "ip6"
 	}
-	return nft.Delete(ctx, "ip", tableName)
+	return "ip"
 }

@@ -41,6 +41,9 @@ func (b *Backend) render(f *service.Frontend) nft.Part {
 		r.route(r.space.name+"-inside", f.Inside, "fib saddr type local "+b.mark)
 	}
 	switch verdicts := r.space.name + "-any"; {
+	case len(f.Targets) > 0 && b.ipvs && f.Affinity == 0:
+		r.hairpins(f.Targets)
+		r.element(verdicts, r.key, "accept")
 	case len(f.Targets) > 0:
 		r.route(verdicts, f.Targets)
 	case f.Drop:
@@ -85,12 +88,9 @@ func (r *rendering) route(verdicts string, targets []service.Target, first ...st
 		// Only a packet that straddles a transaction gets here. Its retransmission will be translated.
 		"drop"))
 	for i, target := range targets {
-		addr := target.Addr().String()
-		r.element(pick, r.key+" . "+strconv.Itoa(i), addr+" . "+strconv.Itoa(int(target.Port())))
-		if target.Hairpin {
-			r.element("hairpins", addr+" . "+addr, "")
-		}
+		r.element(pick, r.key+" . "+strconv.Itoa(i), target.Addr().String()+" . "+strconv.Itoa(int(target.Port())))
 	}
+	r.hairpins(targets)
 	if r.frontend.Affinity == 0 {
 		r.element(verdicts, r.key, "goto "+pick)
 		return
@@ -98,6 +98,14 @@ func (r *rendering) route(verdicts string, targets []service.Target, first ...st
 	sticky := r.ownName(verdicts + "-sticky")
 	r.chain(sticky, slices.Concat(first, r.stickyRules(targets), []string{"goto " + pick}))
 	r.element(verdicts, r.key, "goto "+sticky)
+}
+
+func (r *rendering) hairpins(targets []service.Target) {
+	for _, target := range targets {
+		if target.Hairpin {
+			r.element("hairpins", fmt.Sprintf("%s . %[1]s", target.Addr()), "")
+		}
+	}
 }
 
 // stickyRules send a known client to its target, and an unknown one to a random target that is then remembered.
