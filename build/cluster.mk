@@ -1,6 +1,6 @@
 # Images, and the local cluster.
 
-IMAGES := $(patsubst %,bin/images/%.tar,apiserver scheduler controller-manager kubelet proxy netd etcd-ops etcd coredns pause demo)
+IMAGES := $(patsubst %,bin/images/%.tar,apiserver scheduler controller-manager cloud-controller-manager kubelet proxy netd etcd-ops etcd coredns pause demo)
 HELPERS := bin/mkimage bin/pause bin/demo
 
 .PHONY: images up down
@@ -15,6 +15,8 @@ image = @bin/mkimage -o $@ $(SYSROOT:%=-sysroot %) $(1) $<
 # A daemon also goes by its upstream twin's name, so that a manifest can change image and nothing else.
 $(patsubst %,bin/images/%.tar,apiserver scheduler controller-manager): bin/images/%.tar: bin/kermo-% bin/mkimage
 	$(call image,-alias kube-$*)
+bin/images/cloud-controller-manager.tar: bin/kermo-cloud-controller-manager bin/mkimage
+	$(call image,-alias cloud-controller-manager)
 bin/images/kubelet.tar: bin/kermo-kubelet bin/mkimage
 	$(call image,-alias kubelet)
 bin/images/proxy.tar: bin/kermo-proxy bin/mkimage | packages

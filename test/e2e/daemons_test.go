@@ -23,12 +23,13 @@ var daemons = []struct{ name, pods, health, metrics string }{
 	{"etcd-ops", "component=kermo-etcd-ops", "http://127.0.0.1:2383", "http://127.0.0.1:2383"},
 	{"scheduler", "component=kube-scheduler", "https://127.0.0.1:10259", "https://127.0.0.1:10259"},
 	{"controller-manager", "component=kube-controller-manager", "https://127.0.0.1:10257", "https://127.0.0.1:10257"},
+	{"cloud-controller-manager", "k8s-app=cloud-controller-manager", "https://127.0.0.1:10258", "https://127.0.0.1:10258"},
 	{"apiserver", "component=kube-apiserver", "https://127.0.0.1:6443", "https://127.0.0.1:6443"},
 	{"kubelet", "", "http://127.0.0.1:10248", "https://127.0.0.1:10250"},
 }
 
 func fromUpstream(daemon string) bool {
-	return harness.Default.Resolve(daemon) == harness.Upstream && daemon != "netd" && daemon != "etcd-ops"
+	return harness.Default.Resolve(daemon) == harness.Upstream && daemon != "netd" && daemon != "etcd-ops" && daemon != "cloud-controller-manager"
 }
 
 func TestEveryProgramTellsItsVersionAndFlags(t *testing.T) {

@@ -56,6 +56,7 @@ func addClusterFlags(flags *pflag.FlagSet, settings *config.Settings) {
 	flags.StringVar(&cluster.ImageRepository, "image-repository", cluster.ImageRepository, "where Kermo's images are; the default is those loaded from this installation")
 	flags.StringVar(&cluster.KubernetesVersion, "kubernetes-version", cluster.KubernetesVersion, "must be of the minor version that Kermo implements")
 	flags.StringVar(&cluster.Networking.PodSubnet, "pod-network-cidr", "", "the pods' address range; with it, Kermo's pod network is installed")
+	flags.StringSliceVar(&first.LoadBalancerPool, "load-balancer-pool", nil, "free addresses on the nodes' subnet for LoadBalancer Services, as FIRST-LAST or a CIDR range")
 	flags.StringVar(&cluster.Networking.ServiceSubnet, "service-cidr", cluster.Networking.ServiceSubnet, "the Services' address range")
 	flags.StringVar(&cluster.Networking.DNSDomain, "service-dns-domain", cluster.Networking.DNSDomain, "the cluster's DNS domain")
 }

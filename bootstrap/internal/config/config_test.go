@@ -48,9 +48,10 @@ func TestKubeadmsDefaultsLoadWithAWarningForEachFieldNotActedOn(t *testing.T) {
 
 func TestABadFileIsRefusedWithItsCause(t *testing.T) {
 	for text, want := range map[string]string{
-		"# nothing\n":                                  "holds no configuration",
-		kermoHead + "runAs: docker\n":                  "neither static-pods nor systemd",
-		kermoHead + "floatingAddress: '2001:db8::1'\n": "not an IPv4 address",
+		"# nothing\n": "holds no configuration",
+		strings.Replace(clusterHead, "Cluster", "Init", 1) + "loadBalancerPool: [a-]\n": "not a range",
+		kermoHead + "runAs: docker\n":                                                       "neither static-pods nor systemd",
+		kermoHead + "floatingAddress: '2001:db8::1'\n":                                      "not an IPv4 address",
 		kermoHead + "registries: [{name: ../etc, mirrors: ['https://m.example']}]\n":        "is not HOST or HOST:PORT",
 		kermoHead + "registries: [{name: r.example, mirrors: [m.example]}]\n":               "mirror 1 of r.example",
 		kermoHead + "registries: [{name: r.example, mirrors: ['https://a:b@m.example']}]\n": "without a password",

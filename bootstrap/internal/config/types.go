@@ -29,6 +29,8 @@ type Init struct {
 	BootstrapTokens  []Token  `json:"bootstrapTokens,omitempty"`
 	LocalAPIEndpoint Endpoint `json:"localAPIEndpoint"`
 	CertificateKey   string   `json:"certificateKey,omitempty"`
+	// LoadBalancerPool is Kermo's own. With it, the cloud controller manager is an add-on.
+	LoadBalancerPool []string `json:"loadBalancerPool,omitempty"`
 }
 
 // Join is a JoinConfiguration.

@@ -44,6 +44,7 @@ func (s *Settings) ValidateInit() error {
 	p.endpoint(s.Init.LocalAPIEndpoint)
 	p.certificateKey(s.Init.CertificateKey)
 	p.cluster(s.Cluster)
+	p.pool(s.Init.LoadBalancerPool)
 	for _, token := range s.Init.BootstrapTokens {
 		p = append(p, token.Validate())
 	}
@@ -192,6 +193,22 @@ func (p *problems) kermo(c Cluster) {
 	}
 	for _, variable := range variables {
 		p.unless(variable.ValueFrom == nil, "extraEnvs: %s uses valueFrom, which only a pod can; with --run-as %s give it a value", variable.Name, RunAsSystemd)
+	}
+}
+
+func (p *problems) pool(ranges []string) {
+	for _, text := range ranges {
+		from, to, two := strings.Cut(text, "-")
+		if !two {
+			to = from
+		}
+		first, _ := netip.ParseAddr(from)
+		last, _ := netip.ParseAddr(to)
+		if prefix, err := netip.ParsePrefix(text); err == nil && prefix == prefix.Masked() {
+			first, last = prefix.Addr(), prefix.Addr()
+		}
+		p.unless(first.IsGlobalUnicast() && first.BitLen() == last.BitLen() && !last.Less(first),
+			"--load-balancer-pool: %q is not a range such as 192.0.2.200-192.0.2.250 or 192.0.2.192/27", text)
 	}
 }
 

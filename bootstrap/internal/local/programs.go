@@ -18,7 +18,7 @@ import (
 var nodePrograms = []string{
 	"kermoadm", "kermo-kubelet", "kermo-etcd-ops", "kubectl", "containerd", "containerd-shim-runc-v2", "ctr", "runc", "cni/loopback",
 	"images/pause.tar", "images/etcd.tar", "images/apiserver.tar", "images/controller-manager.tar", "images/scheduler.tar",
-	"images/proxy.tar", "images/netd.tar", "images/coredns.tar", "images/etcd-ops.tar",
+	"images/proxy.tar", "images/netd.tar", "images/coredns.tar", "images/etcd-ops.tar", "images/cloud-controller-manager.tar",
 }
 
 // findPrograms maps the files that nodes get to where they are now.

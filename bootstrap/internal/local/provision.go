@@ -35,6 +35,7 @@ func initSettings(shape state, options Options) (settings *config.Settings, warn
 	cluster.ClusterName = "kermo"
 	cluster.EncryptionAlgorithm = "ECDSA-P256"
 	cluster.Networking.PodSubnet, cluster.Networking.ServiceSubnet = hub.PodRange.String(), hub.ServiceRange.String()
+	settings.Init.LoadBalancerPool = []string{hub.NodeAddress(101+maxWorkers).String() + "-" + hub.NodeAddress(250).String()}
 	if shape.ControlPlanes > 1 {
 		cluster.Kermo.FloatingAddress = hub.FloatingAddress.String()
 	}

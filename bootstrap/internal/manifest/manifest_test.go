@@ -28,6 +28,7 @@ func sample() (*config.Settings, ControlPlane) {
 	settings := config.Default()
 	settings.Cluster.Networking.PodSubnet = "10.244.0.0/16"
 	settings.Init.LocalAPIEndpoint.AdvertiseAddress = "192.0.2.10"
+	settings.Init.LoadBalancerPool = []string{"192.0.2.200-192.0.2.250"}
 	return settings, ControlPlane{Cluster: settings.Cluster, Node: "cp1", Endpoint: settings.Init.LocalAPIEndpoint, TrustStores: []string{"/etc/ssl/certs"}}
 }
 
@@ -84,7 +85,7 @@ func TestThePublishedManifestsAreWhatInitWrites(t *testing.T) {
 		rendered["static-pods/"+pod.Name+".yaml"], err = yaml.Marshal(pod)
 		must(t, err)
 	}
-	for _, set := range []string{Proxy, Netd, DNS} {
+	for _, set := range []string{Proxy, Netd, DNS, Cloud} {
 		rendered["addons/"+set+".yaml"], err = Objects(set, settings, nil)
 		must(t, err)
 	}

@@ -24,6 +24,7 @@ const (
 	Proxy   = "kube-proxy"
 	Netd    = "netd"
 	DNS     = "coredns"
+	Cloud   = "cloud-controller-manager"
 )
 
 // Objects renders one set as YAML documents. The authority is the cluster's CA, in PEM.
@@ -44,7 +45,8 @@ func Objects(set string, settings *config.Settings, authority []byte) ([]byte, e
 		Cluster             config.Cluster
 		Server, ClusterInfo string
 		Kubelet, Proxy      config.Component
-	}{settings.Cluster, server, string(clusterInfo), KubeletConfig(settings), proxyConfig(settings)})
+		Pool                []string
+	}{settings.Cluster, server, string(clusterInfo), KubeletConfig(settings), proxyConfig(settings), settings.Init.LoadBalancerPool})
 	return text.Bytes(), err
 }
 

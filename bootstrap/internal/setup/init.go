@@ -146,6 +146,9 @@ func (h *host) addons() (wanted []string) {
 	if !cluster.DNS.Disabled && !h.Skips(config.PhaseDNS) {
 		wanted = append(wanted, manifest.DNS)
 	}
+	if len(h.settings.Init.LoadBalancerPool) > 0 && !h.Skips(config.PhaseAddons) {
+		wanted = append(wanted, manifest.Cloud)
+	}
 	return wanted
 }
 
@@ -158,7 +161,7 @@ func Addon(ctx context.Context, settings *config.Settings, name string, out io.W
 	sets := h.addons()
 	if name != "all" {
 		if !slices.Contains(sets, name) {
-			return fmt.Errorf("these settings leave %s out: it is disabled or skipped, or it is netd without --pod-network-cidr", name)
+			return fmt.Errorf("these settings leave %s out: it is disabled or skipped, or it lacks its --pod-network-cidr or --load-balancer-pool", name)
 		}
 		sets = []string{name}
 	}

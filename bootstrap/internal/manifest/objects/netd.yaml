@@ -9,7 +9,7 @@ kind: ClusterRole
 metadata:
   name: kermo:netd
 rules:
-  - {apiGroups: [""], resources: [nodes, pods, namespaces], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes, pods, namespaces, services], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
