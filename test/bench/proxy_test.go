@@ -63,6 +63,7 @@ func proxyWorkload(mode string) func(*testing.T, *run) {
 func TestProxyFirstPacket(t *testing.T) {
 	b := newProxyBench(t, harness.Kermo)
 	node := b.startNode(t, harness.Kermo, "nftables")
+	var medians []float64
 	for _, count := range []int{scaled(t, 100), scaled(t, 1000), scaled(t, 10000)} {
 		b.growTo(t, count)
 		for _, address := range b.services {
@@ -79,6 +80,11 @@ func TestProxyFirstPacket(t *testing.T) {
 			}
 		})
 		fmt.Printf("%s, %d Services: median time to connect %s\n", t.Name(), count, inSeconds.format(median(times)))
+		medians = append(medians, median(times))
+	}
+	// A search through a list would make this about a hundred.
+	if growth := medians[2] / medians[0]; growth > 1.5 {
+		t.Errorf("it grew %.1f times, and flat is 1.5 at most", growth)
 	}
 }
 

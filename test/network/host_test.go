@@ -138,7 +138,7 @@ func at(addr netip.Addr, port uint16) string { return netip.AddrPortFrom(addr, p
 type answer struct{ server, client string }
 
 // How long to wait for an answer that must come, for one that is polled for, and for one that must not come.
-const (
+var (
 	surely  = 20 * time.Second
 	likely  = time.Second
 	silence = 150 * time.Millisecond

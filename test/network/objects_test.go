@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -19,7 +20,8 @@ import (
 // A service is a dual-stack Service with port 80 for TCP and UDP, whose EndpointSlices the test writes.
 type service struct {
 	*corev1.Service
-	w *world
+	w          *world
+	targetPort int32 // of the next setBackends; zero for serverPort
 }
 
 var serial atomic.Int32
@@ -35,7 +37,7 @@ func (w *world) service(t testing.TB, change func(*corev1.ServiceSpec), backends
 	}
 	svc, err := w.api.CoreV1().Services("default").Create(t.Context(), svc, metav1.CreateOptions{})
 	harness.Must(t, err)
-	s := &service{svc, w}
+	s := &service{Service: svc, w: w}
 	t.Cleanup(func() { s.delete(t) })
 	s.setBackends(t, backends...)
 	return s
@@ -109,7 +111,7 @@ func (s *service) setBackends(t testing.TB, backends ...backend) {
 		slice := &discoveryv1.EndpointSlice{AddressType: kind, ObjectMeta: metav1.ObjectMeta{
 			Name: s.Name + "-" + strings.ToLower(string(kind)), Labels: map[string]string{discoveryv1.LabelServiceName: s.Name}}}
 		for _, port := range s.Spec.Ports {
-			slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{Name: &port.Name, Protocol: &port.Protocol, Port: new(int32(serverPort))})
+			slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{Name: &port.Name, Protocol: &port.Protocol, Port: new(cmp.Or(s.targetPort, serverPort))})
 		}
 		for _, b := range backends {
 			slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{

@@ -35,3 +35,11 @@ func TestSwappingWithUpstreamLosesNoPacketAndLeavesNoStaleRule(t *testing.T) {
 		}
 	}
 }
+
+// This gives upstream's count for the rollouts of TestOnALocalCluster, and shows that they can lose connections.
+func TestUpstreamLosesConnectionsInRollouts(t *testing.T) {
+	s := newSite(t, "apiserver", "scheduler", "controller-manager", "kubelet", "proxy")
+	if plain, paused := s.rollouts(t, false), s.rollouts(t, true); plain.lost()+paused.lost() == 0 {
+		t.Error("upstream lost none: the test is too gentle, or upstream has caught up")
+	}
+}

@@ -16,34 +16,37 @@ import (
 	"kermo.dev/test/internal/harness"
 )
 
+// modes are those that any host has. IPVS is tested in a virtual machine.
 var modes = []string{"nftables", "iptables"}
 
-// TestServices is the one suite of packet tests that every mode must pass.
 func TestServices(t *testing.T) {
 	for _, mode := range modes {
-		t.Run(mode, func(t *testing.T) {
-			w := inMode(t, mode)
-			for name, test := range map[string]func(*testing.T, *world, int){
-				"a cluster IP reaches all endpoints":           clusterIP,
-				"a node port reaches all endpoints":            nodePorts,
-				"without endpoints clients are refused":        refusal,
-				"draining endpoints are the last resort":       termination,
-				"the internal policy keeps to the node":        internalPolicy,
-				"the external policy keeps the source":         externalPolicy,
-				"external addresses and source ranges hold":    externalAddresses,
-				"hints keep traffic near":                      topology,
-				"a client keeps its endpoint until it expires": affinity,
-				"a UDP flow follows the endpoints":             udpFlows,
-				"SCTP is translated":                           sctp,
-			} {
-				for family, label := range []string{"IPv4", "IPv6"} {
-					t.Run(name+"/"+label, func(t *testing.T) {
-						t.Parallel()
-						test(t, w, family)
-					})
-				}
-			}
-		})
+		t.Run(mode, func(t *testing.T) { serviceSuite(t, mode) })
+	}
+}
+
+// serviceSuite is the one suite of packet tests that every mode must pass.
+func serviceSuite(t *testing.T, mode string) {
+	w := inMode(t, mode)
+	for name, test := range map[string]func(*testing.T, *world, int){
+		"a cluster IP reaches all endpoints":           clusterIP,
+		"a node port reaches all endpoints":            nodePorts,
+		"without endpoints clients are refused":        refusal,
+		"draining endpoints are the last resort":       termination,
+		"the internal policy keeps to the node":        internalPolicy,
+		"the external policy keeps the source":         externalPolicy,
+		"external addresses and source ranges hold":    externalAddresses,
+		"hints keep traffic near":                      topology,
+		"a client keeps its endpoint until it expires": affinity,
+		"a UDP flow follows the endpoints":             udpFlows,
+		"SCTP is translated":                           sctp,
+	} {
+		for family, label := range []string{"IPv4", "IPv6"} {
+			t.Run(name+"/"+label, func(t *testing.T) {
+				t.Parallel()
+				test(t, w, family)
+			})
+		}
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/vishvananda/netlink"
 	corev1 "k8s.io/api/core/v1"
 
 	"kermo.dev/test/internal/harness"
@@ -40,25 +41,27 @@ func steadily(t *testing.T, during func(), probes map[*host]string) {
 
 func TestRestartsLoseNoPacketAndNoAffinity(t *testing.T) {
 	for _, mode := range slices.Backward(modes) {
-		t.Run(mode, func(t *testing.T) {
-			w := inMode(t, mode)
-			s, stuck := w.service(t, nodePort, ready(w.c, w.d)...), w.service(t, sticky(3600), ready(w.c)...)
-			w.settle(t)
-			w.b.staysWith(t, stuck.clusterIP(0), "c")
-			stuck.setBackends(t, ready(w.a, w.c, w.d)...)
-			n := w.nodes[0]
-			steadily(t, func() {
-				for _, daemon := range []*harness.Process{n.proxy, n.netd} {
-					if code := daemon.Stop(t); code != 0 {
-						t.Errorf("exit code %d after SIGTERM", code)
-					}
-					daemon.Start(t)
-					daemon.Restart(t)
-					w.b.staysWith(t, stuck.clusterIP(0), "c")
-				}
-			}, map[*host]string{w.a.host: s.clusterIP(0), w.b.host: s.clusterIP(1), w.outside: s.on(n, 0, "udp")})
-		})
+		t.Run(mode, func(t *testing.T) { restartsLoseNothing(t, mode) })
 	}
+}
+
+func restartsLoseNothing(t *testing.T, mode string) {
+	w := inMode(t, mode)
+	s, stuck := w.service(t, nodePort, ready(w.c, w.d)...), w.service(t, sticky(3600), ready(w.c)...)
+	w.settle(t)
+	w.b.staysWith(t, stuck.clusterIP(0), "c")
+	stuck.setBackends(t, ready(w.a, w.c, w.d)...)
+	n := w.nodes[0]
+	steadily(t, func() {
+		for _, daemon := range []*harness.Process{n.proxy, n.netd} {
+			if code := daemon.Stop(t); code != 0 {
+				t.Errorf("exit code %d after SIGTERM", code)
+			}
+			daemon.Start(t)
+			daemon.Restart(t)
+			w.b.staysWith(t, stuck.clusterIP(0), "c")
+		}
+	}, map[*host]string{w.a.host: s.clusterIP(0), w.b.host: s.clusterIP(1), w.outside: s.on(n, 0, "udp")})
 }
 
 func TestRulesServeWithoutTheAPI(t *testing.T) {
@@ -92,25 +95,28 @@ func TestFlushedRulesComeBack(t *testing.T) {
 		"nftables": {"nft flush ruleset", "nft flush chain ip kube-proxy nat-prerouting", "nft flush map ip kube-proxy address-any"},
 		"iptables": {"iptables -t nat -F"},
 	} {
-		t.Run(mode, func(t *testing.T) {
-			w := inMode(t, mode)
-			s := w.service(t, nil, ready(w.c)...)
-			w.settle(t)
-			for _, harm := range harms {
-				w.a.node.run(t, strings.Fields(harm)...)
-				w.a.reaches(t, "udp", s.clusterIP(0), w.c)
-			}
-			harness.Eventually(t, "netd masquerades again", func() error {
-				_, err := w.a.ask("udp", at(w.outside.addrs[0], serverPort), silence)
-				return err
-			})
-		})
+		t.Run(mode, func(t *testing.T) { rulesComeBack(t, mode, harms...) })
 	}
 }
 
+func rulesComeBack(t *testing.T, mode string, harms ...string) {
+	w := inMode(t, mode)
+	s := w.service(t, nil, ready(w.c)...)
+	w.settle(t)
+	for _, harm := range harms {
+		w.a.node.run(t, strings.Fields(harm)...)
+		w.a.reaches(t, "udp", s.clusterIP(0), w.c)
+	}
+	harness.Eventually(t, "netd masquerades again", func() error {
+		_, err := w.a.ask("udp", at(w.outside.addrs[0], serverPort), silence)
+		return err
+	})
+}
+
 var (
-	elementList = regexp.MustCompile(`(?s)elements = \{.*?\}`)
-	counters    = regexp.MustCompile(`(?m)^#.*\n|\[\d+:\d+\]`)
+	elementList    = regexp.MustCompile(`(?s)elements = \{.*?\}`)
+	virtualAddress = regexp.MustCompile(`inet6? \S+`)
+	counters       = regexp.MustCompile(`(?m)^#.*\n|\[\d+:\d+\]`)
 )
 
 // proxyRules lists the proxy's rules in a form that does not depend on the order in which they were made.
@@ -135,53 +141,72 @@ func (n *node) proxyRules(t *testing.T) []string {
 			}
 		}
 	}
+	if n.mode == "ipvs" {
+		blocks = slices.Concat(blocks, n.virtualServers(t), virtualAddress.FindAllString(n.run(t, "ip", "addr", "show", "dev", "kube-ipvs0"), -1))
+	}
 	slices.Sort(blocks)
 	return blocks
 }
 
+// virtualServers lists those, and their targets but for the draining ones.
+func (n *node) virtualServers(t *testing.T) (lines []string) {
+	var server string
+	for line := range strings.Lines(n.run(t, "cat", "/proc/net/ip_vs")) {
+		if words := strings.Fields(line); words[0] != "->" {
+			server = strings.Join(words, " ")
+			lines = append(lines, server)
+		} else if words[3] != "0" {
+			lines = append(lines, fmt.Sprint(server, words[:4]))
+		}
+	}
+	return lines
+}
+
 func TestIncrementalRulesEqualARebuild(t *testing.T) {
 	for _, mode := range modes {
-		t.Run(mode, func(t *testing.T) {
-			w, random := inMode(t, mode), rand.New(rand.NewPCG(1, 2))
-			n := w.nodes[0]
-			n.proxy.Restart(t) // its counters start from zero
-			var services []*service
-			for step := range 40 {
-				if step%5 == 0 {
-					services = append(services, w.service(t, randomSpec(random)))
-					if s := services[len(services)-1]; s.Spec.Type == corev1.ServiceTypeLoadBalancer {
-						s.expose(t, n)
-					}
-				}
-				var backends []backend
-				for _, p := range []*pod{w.a, w.b, w.c, w.d} {
-					backends = append(backends, []backend{{pod: p}, {pod: p}, draining(p), unready(p)}[random.IntN(4)])
-				}
-				s := services[random.IntN(len(services))]
-				s.setBackends(t, backends[:random.IntN(5)]...)
-				if random.IntN(15) == 0 {
-					s.delete(t)
-				}
-				if step%4 == 0 { // or all would be coalesced into a few writes
-					t.Run("settle", func(t *testing.T) { w.settle(t, n) })
-				}
+		t.Run(mode, func(t *testing.T) { incrementalEqualsRebuild(t, mode) })
+	}
+}
+
+func incrementalEqualsRebuild(t *testing.T, mode string) {
+	w, random := inMode(t, mode), rand.New(rand.NewPCG(1, 2))
+	n := w.nodes[0]
+	n.proxy.Restart(t) // its counters start from zero
+	var services []*service
+	for step := range 40 {
+		if step%5 == 0 {
+			services = append(services, w.service(t, randomSpec(random)))
+			if s := services[len(services)-1]; s.Spec.Type == corev1.ServiceTypeLoadBalancer {
+				s.expose(t, n)
 			}
-			w.settle(t, n)
-			incremental := n.proxyRules(t)
-			_, metrics, err := n.get("127.0.0.1:10249", "/metrics")
-			harness.Must(t, err)
-			if rewritten := regexp.MustCompile(`(?m)^\w+_(failures|repairs)_total\S* [1-9].*`).FindString(metrics); rewritten != "" {
-				t.Errorf("not every write was incremental: %s\n%s", rewritten, n.proxy.Log())
-			}
-			n.proxy.Restart(t)
-			if diff := cmp.Diff(incremental, n.proxyRules(t)); diff != "" {
-				t.Errorf("the rules differ (-incremental +rebuilt):\n%s", diff)
-			}
-			if mode == "nftables" {
-				output(t, newHost(t, "copy").command("nft", "-f", "-"), n.run(t, "nft", "list", "table", "ip", "kube-proxy")+
-					n.run(t, "nft", "list", "table", "ip6", "kube-proxy")+n.run(t, "nft", "list", "table", "inet", "kermo-netd"))
-			}
-		})
+		}
+		var backends []backend
+		for _, p := range []*pod{w.a, w.b, w.c, w.d} {
+			backends = append(backends, []backend{{pod: p}, {pod: p}, draining(p), unready(p)}[random.IntN(4)])
+		}
+		s := services[random.IntN(len(services))]
+		s.setBackends(t, backends[:random.IntN(5)]...)
+		if random.IntN(15) == 0 {
+			s.delete(t)
+		}
+		if step%4 == 0 { // or all would be coalesced into a few writes
+			t.Run("settle", func(t *testing.T) { w.settle(t, n) })
+		}
+	}
+	w.settle(t, n)
+	incremental := n.proxyRules(t)
+	_, metrics, err := n.get("127.0.0.1:10249", "/metrics")
+	harness.Must(t, err)
+	if rewritten := regexp.MustCompile(`(?m)^\w+_(failures|repairs)_total\S* [1-9].*`).FindString(metrics); rewritten != "" {
+		t.Errorf("not every write was incremental: %s\n%s", rewritten, n.proxy.Log())
+	}
+	n.proxy.Restart(t)
+	if diff := cmp.Diff(incremental, n.proxyRules(t)); diff != "" {
+		t.Errorf("the rules differ (-incremental +rebuilt):\n%s", diff)
+	}
+	if mode != "iptables" {
+		output(t, newHost(t, "copy").command("nft", "-f", "-"), n.run(t, "nft", "list", "table", "ip", "kube-proxy")+
+			n.run(t, "nft", "list", "table", "ip6", "kube-proxy")+n.run(t, "nft", "list", "table", "inet", "kermo-netd"))
 	}
 }
 
@@ -228,9 +253,13 @@ func TestAnotherModeOrCleanupLeavesNoRule(t *testing.T) {
 	lacks("kube-proxy", "nft", "list", "tables")
 }
 
-func TestAMissingProgramIsNamed(t *testing.T) {
+func TestAMissingProgramOrModuleIsNamed(t *testing.T) {
 	w := theWorld(t)
-	for mode, want := range map[string]string{"nftables": "the nft program", "iptables": "the iptables-restore program", "ipvs": "no IPVS mode"} {
+	lacking := map[string]string{"nftables": "the nft program", "iptables": "the iptables-restore program", "ipvs": "load the ip_vs module"}
+	if _, err := netlink.GenlFamilyGet("IPVS"); err == nil {
+		lacking["ipvs"] = "the nft program"
+	}
+	for mode, want := range lacking {
 		said, err := newHost(t, "bare").command("env", "PATH=/nonexistent", harness.Bin(t, "kermo-proxy"),
 			"--proxy-mode="+mode, "--conntrack-max-per-core=0", "--kubeconfig="+w.kubeconfig).CombinedOutput()
 		if err == nil || !strings.Contains(string(said), want) {

@@ -27,6 +27,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"kermo.dev/test/internal/harness"
 )
@@ -55,9 +56,10 @@ type world struct {
 
 type node struct {
 	*host
-	dir         string
-	netd, proxy *harness.Process
-	mode        string // of the running proxy
+	dir          string
+	netd, proxy  *harness.Process
+	mode         string // of the running proxy
+	ipvsSettings string // more fields for that section of its configuration
 }
 
 type pod struct {
@@ -65,12 +67,25 @@ type pod struct {
 	node *node
 }
 
-var theWorld = harness.Shared(func(t testing.TB) *world {
-	w := &world{cluster: harness.Start(t, "--service-cluster-ip-range="+harness.ServiceCIDR+",fd00:96::/112")}
-	w.api = w.cluster.Client(t)
-	config := w.cluster.Config()
+// apiVariable names the kubeconfig of an API that runs already, outside the virtual machine that the world is in.
+const apiVariable = "KERMO_NETWORK_KUBECONFIG"
+
+func startAPI(t testing.TB) (cluster *harness.Cluster, kubeconfig string) {
+	cluster = harness.Start(t, "--service-cluster-ip-range="+harness.ServiceCIDR+",fd00:96::/112")
+	config := cluster.Config()
 	config.Host = strings.Replace(config.Host, "127.0.0.1", harness.HostIP, 1)
-	w.kubeconfig = harness.Kubeconfig(t, config)
+	return cluster, harness.Kubeconfig(t, config)
+}
+
+var theWorld = harness.Shared(func(t testing.TB) *world {
+	w := &world{kubeconfig: os.Getenv(apiVariable)}
+	if w.kubeconfig == "" {
+		w.cluster, w.kubeconfig = startAPI(t)
+	}
+	config, err := clientcmd.BuildConfigFromFlags("", w.kubeconfig)
+	harness.Must(t, err)
+	config.QPS = -1
+	w.api = harness.Clientset(t, config)
 
 	for _, setting := range []string{"ipv4/ip_forward=1", "ipv6/conf/all/forwarding=1", "ipv6/conf/default/accept_dad=0"} {
 		name, value, _ := strings.Cut(setting, "=")
@@ -138,7 +153,8 @@ conntrack: {maxPerCore: 0}
 oomScoreAdj: 0
 iptables: {syncPeriod: 2s}
 nftables: {syncPeriod: 2s}
-`, mode, clusterCIDR, w.kubeconfig))
+ipvs: {syncPeriod: 8s, %s}
+`, mode, clusterCIDR, w.kubeconfig, n.ipvsSettings))
 	n.proxy.Args = n.command(impl.Binary(t, "proxy"), "--config="+config, "--hostname-override="+n.name).Args[1:]
 	n.mode = mode
 }

@@ -27,7 +27,7 @@ var commands = []command{
 	{"write", "FILE TEXT", write},
 	{"env", "[NAME...]", env},
 	{"get", "[-count N] [-timeout DURATION] URL", get},
-	{"lookup", "NAME", lookup},
+	{"lookup", "[-type srv|cname] NAME", lookup},
 }
 
 var errUsage = errors.New("wrong arguments")

@@ -41,6 +41,21 @@ func (c *Cluster) Transport(t testing.TB, node string) *http.Transport {
 	return TransportOf(c.Proc(t, node))
 }
 
+// NeighbourTransport is Transport for a host on the nodes' subnet that is no node: their router.
+func (c *Cluster) NeighbourTransport(t testing.TB) *http.Transport {
+	t.Helper()
+	log, err := os.Stat(filepath.Join(c.Dir, "logs", "hub.log"))
+	harness.Must(t, err)
+	processes, _ := filepath.Glob("/proc/[0-9]*")
+	for _, process := range processes {
+		if output, err := os.Stat(process + "/fd/1"); err == nil && os.SameFile(output, log) {
+			return TransportOf(process)
+		}
+	}
+	t.Fatal("the cluster's hub is not running")
+	return nil
+}
+
 // TransportOf is Transport from the network of any process, given as its /proc folder.
 func TransportOf(process string) *http.Transport {
 	namespace := process + "/ns/net"
