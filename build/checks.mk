@@ -28,6 +28,7 @@ test-slow: packages build tools ## run the black-box suites with the scenarios t
 	@build/install-packages systemd dbus
 	$(MAKE) release ARCHS=$(HOST_ARCH) COMPRESSION=1
 	$(go-test-as-root) -tags=grpcnotrace,slow -timeout=90m ./test/...
+	KERMO_RUNTIME_EVENTS=false $(go-test-as-root) -tags=grpcnotrace,slow -timeout=30m ./test/kubelet
 
 tidy: ## tidy every module, at one version of each dependency
 	go work sync

@@ -15,6 +15,8 @@ test-peer: packages build peer ## run the black-box suites with the tests that c
 	@build/install-packages systemd dbus
 	$(go-test-as-root) -tags=grpcnotrace,peer -timeout=120m ./test/...
 	KERMO_PEER=controller-manager $(go-test-as-root) -tags=grpcnotrace,peer -timeout=120m ./test/controllers
+	@build/install-packages dbus-daemon
+	KERMO_PEER=kubelet $(go-test-as-root) -tags=grpcnotrace,slow -timeout=30m -skip=AmidCrashes ./test/kubelet
 
 bench: packages build peer ## measure beside upstream; BENCH=PATTERN picks some of the runs
 	$(go-test-as-root) -tags=grpcnotrace,bench -timeout=180m -v -run='$(BENCH)' ./test/bench/...

@@ -200,7 +200,10 @@ containers: [{args: [write, /data/new, written], volumeMounts: [{name: data, mou
 
 // memoryLimitFile is the limit of a burstable pod's cgroup, or of a child of it.
 func (s *scene) memoryLimitFile(pod *corev1.Pod, child string) string {
-	path := fmt.Sprintf("%s/kubepods/burstable/pod%s/%s", s.node.Cgroup, pod.UID, child)
+	return s.memoryLimit(fmt.Sprintf("%s/kubepods/burstable/pod%s/%s", s.node.Cgroup, pod.UID, child))
+}
+
+func (s *scene) memoryLimit(path string) string {
 	if len(s.node.CgroupDirs) == 1 {
 		return "/sys/fs/cgroup/" + path + "/memory.max"
 	}

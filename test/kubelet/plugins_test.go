@@ -14,6 +14,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	csiapi "github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
@@ -234,32 +235,44 @@ func (dongles) ListAndWatch(_ *deviceapi.Empty, stream deviceapi.DevicePlugin_Li
 
 func (dongles) Allocate(_ context.Context, r *deviceapi.AllocateRequest) (*deviceapi.AllocateResponse, error) {
 	return &deviceapi.AllocateResponse{ContainerResponses: []*deviceapi.ContainerAllocateResponse{{
-		Envs:    map[string]string{"DONGLE": strings.Join(r.ContainerRequests[0].DevicesIds, "")},
+		Envs:    map[string]string{"DONGLE": strings.Join(r.ContainerRequests[0].DevicesIds, ""), "GRANTED": time.Now().String()},
 		Devices: []*deviceapi.DeviceSpec{{HostPath: "/dev/null", ContainerPath: "/dev/dongle", Permissions: "rw"}},
 	}}}, nil
 }
 
+const (
+	dongle    = "example.test/dongle"
+	oneDongle = `resources: {limits: {` + dongle + `: "1"}}`
+)
+
+// startDongles registers the plugin, as one must again after each start of the kubelet.
+func (s *scene) startDongles() {
+	s.Helper()
+	s.awaitNode("is ready", nodeIs(corev1.NodeReady))
+	socket := fmt.Sprintf("dongle%d.sock", harness.Port())
+	s.serveOnNode("device-plugins/"+socket, func(server *grpc.Server) { deviceapi.RegisterDevicePluginServer(server, dongles{}) })
+	conn := made(grpc.NewClient("unix://"+s.node.Path("lib/kubelet/device-plugins/kubelet.sock"), grpc.WithTransportCredentials(insecure.NewCredentials())))(s)
+	defer conn.Close()
+	made(deviceapi.NewRegistrationClient(conn).Register(s.Context(), &deviceapi.RegisterRequest{Version: deviceapi.Version, Endpoint: socket, ResourceName: dongle}))(s)
+	s.awaitNode("offers two of three", func(n *corev1.Node) bool {
+		return n.Status.Capacity.Name(dongle, "").Value() == 3 && n.Status.Allocatable.Name(dongle, "").Value() == 2
+	})
+}
+
+func (s *scene) dongleOf(pod string) string {
+	s.Helper()
+	s.await(pod, "is ready", ready)
+	return strings.TrimSpace(s.kubectl("exec", pod, "-c", "main", "--", "demo", "env", "DONGLE"))
+}
+
 func TestEachDeviceGoesToOnePod(t *testing.T) {
 	s := onCommonNode(t)
-	const name = "example.test/dongle"
-	s.awaitNode("is ready", nodeIs(corev1.NodeReady))
-	s.serveOnNode("device-plugins/dongle.sock", func(server *grpc.Server) { deviceapi.RegisterDevicePluginServer(server, dongles{}) })
-	conn := made(grpc.NewClient("unix://"+s.node.Path("lib/kubelet/device-plugins/kubelet.sock"), grpc.WithTransportCredentials(insecure.NewCredentials())))(t)
-	defer conn.Close()
-	made(deviceapi.NewRegistrationClient(conn).Register(t.Context(), &deviceapi.RegisterRequest{Version: deviceapi.Version, Endpoint: "dongle.sock", ResourceName: name}))(t)
-	s.awaitNode("offers two of three", func(n *corev1.Node) bool {
-		return n.Status.Capacity.Name(name, "").Value() == 3 && n.Status.Allocatable.Name(name, "").Value() == 2
-	})
-	const one = `resources: {limits: {` + name + `: "1"}}`
-	s.create("one", `{initContainers: [{name: init, args: [write, /dev/dongle, hello], `+one+`}], containers: [{`+one+`}]}`)
-	s.create("two", `containers: [{`+one+`}]`)
-	var ids []string
-	for _, pod := range []string{"one", "two"} {
-		s.await(pod, "is ready", ready)
-		ids = append(ids, strings.TrimSpace(s.kubectl("exec", pod, "-c", "main", "--", "demo", "env", "DONGLE")))
-	}
+	s.startDongles()
+	s.create("one", `{initContainers: [{name: init, args: [write, /dev/dongle, hello], `+oneDongle+`}], containers: [{`+oneDongle+`}]}`)
+	s.create("two", `containers: [{`+oneDongle+`}]`)
+	ids := []string{s.dongleOf("one"), s.dongleOf("two")}
 	slices.Sort(ids)
 	equal(t, "the pods' devices", fmt.Sprint(ids), "[b c]")
-	s.create("three", `containers: [{`+one+`}]`)
+	s.create("three", `containers: [{`+oneDongle+`}]`)
 	s.await("three", "is refused", inPhase(corev1.PodFailed))
 }

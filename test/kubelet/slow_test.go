@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"kermo.dev/test/internal/harness"
+	"kermo.dev/test/internal/nodes"
 )
 
 func TestPodOverItsStorageLimitIsEvicted(t *testing.T) {
@@ -29,7 +30,7 @@ func TestPodOverItsStorageLimitIsEvicted(t *testing.T) {
 func TestDiskPressureFreesImagesThenEvictsAndRefusesPods(t *testing.T) {
 	// The pressure comes with a restart, at which upstream refuses running pods before it would evict them.
 	s := onOwnNode(t, harness.Kermo, "imageMinimumGCAge: 1ms")
-	s.node.Ctr(t, "images", "import", "--local", harness.Bin(t, "images/etcd.tar"))
+	s.node.Ctr(t, "images", "import", "--local", harness.Bin(t, "images/scheduler.tar"))
 	s.run("critical", `priorityClassName: system-node-critical`)
 	s.run("ordinary", `{}`)
 	s.node.Kubelet.SetFlags("--eviction-hard=nodefs.available<99.99%")
@@ -39,7 +40,7 @@ func TestDiskPressureFreesImagesThenEvictsAndRefusesPods(t *testing.T) {
 	equal(t, "the reason", pod.Status.Reason, "Evicted")
 	equal(t, "the disruption's reason", condition(pod, corev1.DisruptionTarget).Reason, corev1.PodReasonTerminationByKubelet)
 	harness.Eventually(t, "the unused image is gone", func() error {
-		if images := s.node.Ctr(t, "images", "list", "-q"); strings.Contains(images, "etcd") || !strings.Contains(images, "demo") {
+		if images := s.node.Ctr(t, "images", "list", "-q"); strings.Contains(images, "scheduler") || !strings.Contains(images, "demo") {
 			return errors.New(images)
 		}
 		return nil
@@ -51,17 +52,16 @@ func TestDiskPressureFreesImagesThenEvictsAndRefusesPods(t *testing.T) {
 
 // KERMO_CHURN_PODS sets another number of pods than 200.
 func TestPodsComeAndGoAmidCrashesAndLeaveNothing(t *testing.T) {
-	s := onOwnNode(t, harness.Kermo, "")
+	t.Parallel()
+	c := startCluster(t)
+	s := newScene(t, c, nodes.Start(t, c, harness.Kermo, ""))
 	total, batch, r := 200, 10, rand.New(rand.NewPCG(1, 2))
 	if text := os.Getenv("KERMO_CHURN_PODS"); text != "" {
 		total = made(strconv.Atoi(text))(t)
 	}
 	crash := func() {
-		if r.IntN(2) == 0 {
-			s.node.Kubelet.Restart(t)
-		} else {
-			s.node.Containerd.Restart(t)
-		}
+		restarts := []func(testing.TB){s.node.Kubelet.Restart, s.node.Kubelet.Restart, s.node.Containerd.Restart, s.node.Containerd.Restart, c.Restart}
+		restarts[r.IntN(len(restarts))](t)
 	}
 	for base := 0; base < total; base += batch {
 		name := func(i int) string { return fmt.Sprint("pod", base+i) }

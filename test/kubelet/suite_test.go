@@ -51,7 +51,7 @@ func startCluster(t testing.TB) *harness.Cluster {
 var cluster = harness.Shared(startCluster)
 
 var commonNode = harness.Shared(func(t testing.TB) *nodes.Node {
-	return nodes.Start(t, cluster(t), harness.Default, "containerLogMaxSize: 64Ki\ncontainerLogMaxFiles: 3\ncontainerLogMonitorInterval: 3s\n")
+	return nodes.Start(t, cluster(t), harness.Default, "containerLogMaxSize: 64Ki\ncontainerLogMaxFiles: 3\ncontainerLogMonitorInterval: 3s\nvolumeStatsAggPeriod: 5s\n")
 })
 
 // A scene is one test's namespace, on one node.

@@ -46,7 +46,7 @@ func initCommand() *cobra.Command {
 
 func addClusterFlags(flags *pflag.FlagSet, settings *config.Settings) {
 	first, cluster := &settings.Init, &settings.Cluster
-	addRunFlags(flags, &first.Run, "preflight, addon, addon/kube-proxy, addon/netd, addon/coredns, mark-control-plane, show-join-command")
+	addRunFlags(flags, &first.Run, "preflight, addon, addon/kube-proxy, addon/netd, addon/coredns, addon/storage, mark-control-plane, show-join-command")
 	addEndpointFlags(flags, &first.LocalAPIEndpoint, &first.CertificateKey)
 	flags.StringSliceVar(&cluster.APIServer.CertSANs, "apiserver-cert-extra-sans", nil, "more addresses and DNS names for the apiserver's certificate")
 	flags.StringVar(&cluster.CertificatesDir, "cert-dir", cluster.CertificatesDir, "where certificates are kept")

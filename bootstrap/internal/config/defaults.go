@@ -31,6 +31,7 @@ const (
 	PhaseAddons      = "addon"
 	PhaseProxy       = "addon/kube-proxy"
 	PhaseDNS         = "addon/coredns"
+	PhaseStorage     = "addon/storage"
 	PhaseNetd        = "addon/netd"
 	PhaseMark        = "mark-control-plane"
 	PhaseJoinCommand = "show-join-command"

@@ -40,7 +40,7 @@ func (p *problems) unless(ok bool, format string, args ...any) {
 // ValidateInit checks what init uses.
 func (s *Settings) ValidateInit() error {
 	var p problems
-	p.run(s.Init.Run, PhasePreflight, PhaseAddons, PhaseProxy, PhaseDNS, PhaseNetd, PhaseMark, PhaseJoinCommand)
+	p.run(s.Init.Run, PhasePreflight, PhaseAddons, PhaseProxy, PhaseDNS, PhaseNetd, PhaseStorage, PhaseMark, PhaseJoinCommand)
 	p.endpoint(s.Init.LocalAPIEndpoint)
 	p.certificateKey(s.Init.CertificateKey)
 	p.cluster(s.Cluster)

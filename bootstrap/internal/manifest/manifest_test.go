@@ -85,7 +85,7 @@ func TestThePublishedManifestsAreWhatInitWrites(t *testing.T) {
 		rendered["static-pods/"+pod.Name+".yaml"], err = yaml.Marshal(pod)
 		must(t, err)
 	}
-	for _, set := range []string{Proxy, Netd, DNS, Cloud} {
+	for _, set := range []string{Proxy, Netd, DNS, Storage, Cloud} {
 		rendered["addons/"+set+".yaml"], err = Objects(set, settings, nil)
 		must(t, err)
 	}

@@ -25,6 +25,7 @@ const (
 	Netd    = "netd"
 	DNS     = "coredns"
 	Cloud   = "cloud-controller-manager"
+	Storage = "storage"
 )
 
 // Objects renders one set as YAML documents. The authority is the cluster's CA, in PEM.

@@ -149,6 +149,9 @@ func (h *host) addons() (wanted []string) {
 	if len(h.settings.Init.LoadBalancerPool) > 0 && !h.Skips(config.PhaseAddons) {
 		wanted = append(wanted, manifest.Cloud)
 	}
+	if !h.Skips(config.PhaseStorage) {
+		wanted = append(wanted, manifest.Storage)
+	}
 	return wanted
 }
 

@@ -21,6 +21,7 @@ type command struct {
 var commands = []command{
 	{"serve", "[-listen ADDRESS] [-ready-file FILE]", serve},
 	{"sleep", "[-ignore-term] [DURATION]", sleep},
+	{"hold", "[-memory MIB] [-threads N]", hold},
 	{"exit", "CODE [DELAY]", exit},
 	{"echo", "WORD...", echo},
 	{"cat", "[FILE...]", cat},

@@ -23,6 +23,7 @@ import (
 	"kermo.dev/controller-manager/internal/controllers/job"
 	"kermo.dev/controller-manager/internal/controllers/mirroring"
 	"kermo.dev/controller-manager/internal/controllers/namespace"
+	"kermo.dev/controller-manager/internal/controllers/nodefolder"
 	"kermo.dev/controller-manager/internal/controllers/nodeipam"
 	"kermo.dev/controller-manager/internal/controllers/nodelifecycle"
 	"kermo.dev/controller-manager/internal/controllers/podgc"
@@ -127,6 +128,7 @@ var All = []Entry{
 	{"persistentvolumeclaim-protection", "pvc-protection", "pvc-protection-controller", "pvcprotection", "", plain(volumeprotection.SetupClaims)},
 	{"persistentvolume-protection", "pv-protection", "pv-protection-controller", "pvprotection", "", plain(volumeprotection.SetupVolumes)},
 	{"volumeattributesclass-protection", "", "volumeattributesclass-protection-controller", "vacprotection", "", plain(volumeprotection.SetupAttributeClasses)},
+	{"node-folder", "", "node-folder-controller", "node_folder", "", plain(nodefolder.Setup)},
 	{"ephemeral-volume", "", "ephemeral-volume-controller", "ephemeral_volume", "concurrent-ephemeralvolume-syncs", plain(ephemeral.Setup)},
 
 	// Identity

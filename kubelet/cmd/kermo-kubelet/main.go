@@ -13,7 +13,7 @@ import (
 
 // gates are the feature gates that operators commonly set, with the state that they have here.
 var gates = map[string]bool{
-	"ContainerCheckpoint": false, "DynamicResourceAllocation": false, "GracefulNodeShutdown": false, "ImageVolume": false,
+	"ContainerCheckpoint": false, "DynamicResourceAllocation": false, "GracefulNodeShutdown": true, "ImageVolume": false,
 	"InPlacePodVerticalScaling": true, "KubeletCrashLoopBackOffMax": true, "KubeletFineGrainedAuthz": true, "PodLevelResources": true,
 	"RotateKubeletServerCertificate": true, "SidecarContainers": true, "UserNamespacesSupport": false,
 }

@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"os"
@@ -27,6 +28,7 @@ import (
 	"kermo.dev/kubelet/internal/pods"
 	"kermo.dev/kubelet/internal/report"
 	"kermo.dev/kubelet/internal/runconfig"
+	"kermo.dev/kubelet/internal/shutdown"
 	"kermo.dev/kubelet/internal/stats"
 	"kermo.dev/kubelet/internal/volume"
 	"kermo.dev/staging/kube"
@@ -47,6 +49,8 @@ type agent struct {
 	pods     *pods.Manager
 	stats    *stats.Collector
 	guard    *eviction.Guard
+	warden   *shutdown.Warden
+	folders  *volume.Reclaimer
 }
 
 func build(ctx context.Context, log *zap.Logger, c *config.Config) (a *agent, err error) {
@@ -74,6 +78,8 @@ func build(ctx context.Context, log *zap.Logger, c *config.Config) (a *agent, er
 	a.drivers = csi.New(log, a.dirs, a.node, store)
 	volumes := &volume.Host{Dirs: a.dirs, Objects: store, CSI: a.drivers, Allocatable: a.allocatable}
 	a.guard = &eviction.Guard{Config: c, Node: a.node, PodMemory: uint64(a.allPods.Memory)}
+	a.warden = &shutdown.Warden{Log: log, Stages: c.ShutdownStages, Node: a.node}
+	a.folders = volume.NewReclaimer(a.node)
 	a.pods = pods.NewManager(ctx, pods.Options{
 		Log: log, Dirs: a.dirs, Runtime: a.runtime, Health: health, Cgroups: a.cgroups, Objects: store, Volumes: volumes, Devices: devices,
 		Images: a.images(store, events), Reporter: report.NewWriter(log, a.conn, a.node.Known), Events: events, HostIPs: a.node.IPs,
@@ -83,15 +89,19 @@ func build(ctx context.Context, log *zap.Logger, c *config.Config) (a *agent, er
 			SeccompDefault: *c.SeccompDefault, CPUQuota: *c.CPUCFSQuota, CPUPeriod: c.CPUCFSQuotaPeriod.Microseconds(), GroupOOMKill: !*c.SingleProcessOOMKill,
 		},
 		Rules: pods.Rules{
-			Node: a.node.Get, Allocatable: a.offered, Refuse: a.guard.Refuse, UnsafeSysctls: c.AllowedUnsafeSysctls, AppArmor: machine.AppArmor(),
+			Node: a.node.Get, Allocatable: a.offered, Refuse: a.refuse, UnsafeSysctls: c.AllowedUnsafeSysctls, AppArmor: machine.AppArmor(),
 		},
 		MaxBackOff: c.CrashLoopBackOff.MaxContainerRestartPeriod.Duration, Drain: c.DrainConnections,
 	})
 	store.Changed = a.pods.Refresh
 	a.stats = &stats.Collector{Pods: a.pods, NodeName: c.NodeName, Started: time.Now(), FolderAge: c.VolumeStatsAggPeriod.Duration}
-	a.guard.Pods, a.guard.Stats = a.pods, a.stats
-	a.node.Contributors = []func(*corev1.Node){a.guard.Describe, devices.Describe, a.drivers.Describe}
+	a.guard.Pods, a.guard.Stats, a.warden.Pods = a.pods, a.stats, a.pods
+	a.node.Contributors = []func(*corev1.Node){a.guard.Describe, devices.Describe, a.drivers.Describe, a.folders.Describe}
 	return a, nil
+}
+
+func (a *agent) refuse(pod *corev1.Pod) *pods.Verdict {
+	return cmp.Or(a.warden.Refuse(pod), a.guard.Refuse(pod))
 }
 
 func (a *agent) images(store *objects.Store, events event.Sink) *image.Store {

@@ -121,6 +121,9 @@ func (a *agent) runNode(g group) {
 	case <-g.ctx.Done():
 	}
 	g.loop(a.guard.Run)
+	if len(c.ShutdownStages) > 0 {
+		g.loop(a.warden.Run)
+	}
 	g.loop(func(ctx context.Context) { m.Images.Run(ctx, a.node.Events) })
 	g.every(sweepPeriod, m.Sweep)
 	g.every(c.ContainerLogMonitorInterval.Duration, func(ctx context.Context) { m.RotateLogs(ctx, c.MaxLogBytes, int(*c.ContainerLogMaxFiles)) })
@@ -162,6 +165,7 @@ func (a *agent) runCluster(g group, staticKnown <-chan struct{}) {
 	g.loop(a.recorder.Run, registered)
 	g.loop(a.pods.Objects.Run, registered)
 	g.loop(a.drivers.Announce)
+	g.loop(a.folders.Run, registered)
 	g.loop(source.Informer.Run, registered)
 	g.loop(func(ctx context.Context) { source.Run(ctx, a.pods.SetBound) }, staticKnown)
 	g.loop(a.pods.Reporter.Run, staticKnown, source.Informer.Synced())

@@ -73,10 +73,15 @@ func (r *rotator) usable() *tls.Certificate {
 	return nil
 }
 
+// premature reports whether a certificate was issued by a clock that ran ahead.
+func premature(cert *tls.Certificate, now time.Time) bool {
+	return cert.Leaf.NotBefore.After(now.Add(5 * time.Minute))
+}
+
 // due is when to renew: once share of the life has passed, or at once if the certificate is
-// missing, lacks a name, or was issued by a clock that ran ahead.
+// missing or premature, or lacks a name.
 func due(cert *tls.Certificate, hosts []string, share float64, now time.Time) time.Time {
-	if cert == nil || cert.Leaf.NotBefore.After(now.Add(backdate)) ||
+	if cert == nil || premature(cert, now) ||
 		slices.ContainsFunc(hosts, func(host string) bool { return cert.Leaf.VerifyHostname(host) != nil }) {
 		return now
 	}

@@ -63,7 +63,7 @@ func (s *Serving) Run(ctx context.Context) {
 }
 
 func ensureSelfSigned(certFile, keyFile string, hosts []string) error {
-	if old, err := tls.LoadX509KeyPair(certFile, keyFile); err == nil && time.Now().Before(old.Leaf.NotAfter) {
+	if old, err := tls.LoadX509KeyPair(certFile, keyFile); err == nil && time.Now().Before(old.Leaf.NotAfter) && !premature(&old, time.Now()) {
 		return nil
 	}
 	cert, err := serve.SelfSigned(hosts...)

@@ -50,7 +50,9 @@ func (s *systemd) ensure(ctx context.Context, n name, l Limits) error {
 	}
 	properties := s.properties(l)
 	done := make(chan string, 1)
-	_, err = conn.StartTransientUnitContext(ctx, n.slice(), "replace", properties, done)
+	// Otherwise systemd would stop the slice at shutdown, and wait for containers that the kubelet starts again.
+	loose := sd.Property{Name: "DefaultDependencies", Value: dbus.MakeVariant(false)}
+	_, err = conn.StartTransientUnitContext(ctx, n.slice(), "replace", append([]sd.Property{loose}, properties...), done)
 	if isBusError(err, "org.freedesktop.systemd1.UnitExists") {
 		if err := conn.SetUnitPropertiesContext(ctx, n.slice(), true, properties...); err != nil {
 			return err

@@ -54,7 +54,7 @@ type Threshold struct {
 
 // check reports every bad value at once, and fills in the parsed fields.
 func (c *Config) check() error {
-	errs := []error{c.resolveNode(), c.parseReserved(), c.parseThresholds()}
+	errs := []error{c.resolveNode(), c.parseReserved(), c.parseThresholds(), c.parseShutdown()}
 	require := func(ok bool, format string, args ...any) {
 		if !ok {
 			errs = append(errs, fmt.Errorf(format, args...))

@@ -37,9 +37,10 @@ type Config struct {
 	OfflineRestart                  bool
 
 	// These are parsed from the text above.
-	Reserved    corev1.ResourceList
-	Thresholds  []Threshold
-	MaxLogBytes int64
+	Reserved       corev1.ResourceList
+	Thresholds     []Threshold
+	MaxLogBytes    int64
+	ShutdownStages []ShutdownStage // lowest priority first
 
 	file, dir, nodeIP, nodeLabels string
 	overrides                     []*override

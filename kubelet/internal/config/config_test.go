@@ -84,6 +84,7 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 		"evictionHard: {memory.available: lots}":               `"lots"`,
 		"evictionSoft: {memory.available: 1Gi}":                "evictionSoftGracePeriod",
 		"clusterDNS: [dns.example]":                            `"dns.example"`,
+		"shutdownGracePeriodCriticalPods: 10s":                 "a part of shutdownGracePeriod",
 		"maxPods: many":                                        "config.yaml:3",
 	} {
 		if _, _, err := load(t, settings); err == nil || !strings.Contains(err.Error(), want) {

@@ -10,7 +10,6 @@ type rule struct {
 const (
 	ownCgroups = "only the pods' cgroups are managed; confine the daemons with their systemd units"
 	noPinning  = "containers are not pinned to processors or NUMA nodes"
-	noShutdown = "pods are not stopped before the host shuts down; drain the node first"
 	noURL      = "static pods come from staticPodPath only"
 	lacking    = "kermo-kubelet lacks this feature"
 )
@@ -70,8 +69,4 @@ var inert = map[string]rule{
 	"tracing":                        {why: lacking},
 	"userNamespaces":                 {why: "pods with hostUsers: false are refused"},
 	"volumePluginDir":                {why: "FlexVolume is not supported"},
-
-	"shutdownGracePeriod":              {why: noShutdown},
-	"shutdownGracePeriodByPodPriority": {why: noShutdown},
-	"shutdownGracePeriodCriticalPods":  {why: noShutdown},
 }

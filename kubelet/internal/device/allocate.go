@@ -3,69 +3,55 @@ package device
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	deviceapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"kermo.dev/kubelet/internal/layout"
+	"kermo.dev/kubelet/internal/device/checkpoint"
 	"kermo.dev/staging/podspec"
 )
+
+const ledgerFile = deviceapi.DevicePluginPath + "kubelet_internal_checkpoint"
 
 // ledger is what is kept on disk.
 type ledger struct {
 	// Resources have had a plugin, so a container that asks for one must wait for it.
-	Resources map[corev1.ResourceName]bool `json:"resources"`
-	Grants    []grant                      `json:"grants"`
+	Resources map[corev1.ResourceName]bool
+	Grants    []grant
 }
 
 type grant struct {
-	Pod       types.UID           `json:"pod"`
-	Container string              `json:"container"`
-	Resource  corev1.ResourceName `json:"resource"`
-	IDs       []string            `json:"ids"`
+	Pod       types.UID
+	Container string
+	Resource  corev1.ResourceName
+	IDs       []string
+	Answer    []byte // the plugin's last
 }
 
 func (p *Plugins) load() error {
-	// What upstream's kubelet has granted is in its own checkpoint.
-	var upstream struct {
-		Data struct {
-			PodDeviceEntries []struct {
-				PodUID, ContainerName, ResourceName string
-				DeviceIDs                           map[string][]string // by NUMA node
-			}
-		}
+	entries, devices, err := checkpoint.Read(ledgerFile)
+	if err != nil {
+		return fmt.Errorf("reading which devices are in use (drain the node and remove %s to start afresh): %w", ledgerFile, err)
 	}
 	p.ledger.Resources = map[corev1.ResourceName]bool{}
-	for file, into := range map[string]any{
-		p.dirs.Own("devices.json"): &p.ledger, filepath.Join(deviceapi.DevicePluginPath, "kubelet_internal_checkpoint"): &upstream,
-	} {
-		data, err := os.ReadFile(file)
-		if err == nil {
-			err = json.Unmarshal(data, into)
-		}
-		if err != nil && !os.IsNotExist(err) {
-			return fmt.Errorf("reading which devices are in use (drain the node and remove %s to start afresh): %w", file, err)
+	for name := range devices {
+		p.ledger.Resources[corev1.ResourceName(name)] = true
+	}
+	for _, e := range entries {
+		g := grant{types.UID(e.PodUID), e.ContainerName, corev1.ResourceName(e.ResourceName), slices.Concat(slices.Collect(maps.Values(e.DeviceIDs))...), e.AllocResp}
+		if _, err := os.Stat(p.dirs.Pod(g.Pod)); !os.IsNotExist(err) {
+			p.ledger.Grants, p.ledger.Resources[g.Resource] = append(p.ledger.Grants, g), true
 		}
 	}
-	for _, e := range upstream.Data.PodDeviceEntries {
-		g := grant{types.UID(e.PodUID), e.ContainerName, corev1.ResourceName(e.ResourceName), slices.Concat(slices.Collect(maps.Values(e.DeviceIDs))...)}
-		p.ledger.Grants = append(slices.DeleteFunc(p.ledger.Grants, g.sameHolder), g)
-		p.ledger.Resources[g.Resource] = true
-	}
-	p.ledger.Grants = slices.DeleteFunc(p.ledger.Grants, func(g grant) bool {
-		_, err := os.Stat(p.dirs.Pod(g.Pod))
-		return os.IsNotExist(err)
-	})
 	return nil
 }
 
@@ -74,8 +60,30 @@ func (g grant) sameHolder(other grant) bool {
 }
 
 func (p *Plugins) save() error {
-	data, _ := json.Marshal(p.ledger) // strings always encode
-	return layout.WriteFile(p.dirs.Own("devices.json"), data, 0o600)
+	var entries []checkpoint.PodDevicesEntry
+	for _, g := range p.ledger.Grants {
+		entries = append(entries, checkpoint.PodDevicesEntry{
+			PodUID: string(g.Pod), ContainerName: g.Container, ResourceName: string(g.Resource),
+			DeviceIDs: checkpoint.DevicesPerNUMA{checkpoint.AnyNUMA: g.IDs}, AllocResp: g.Answer,
+		})
+	}
+	devices := map[string][]string{}
+	for name := range p.ledger.Resources {
+		if devices[string(name)] = nil; p.plugins[name] != nil {
+			devices[string(name)] = slices.Sorted(maps.Keys(p.plugins[name].healthy))
+		}
+	}
+	return checkpoint.Write(ledgerFile, entries, devices)
+}
+
+// keep adds a plugin's answer to a grant.
+func (p *Plugins) keep(g grant, answer *deviceapi.ContainerAllocateResponse) (err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if i := slices.IndexFunc(p.ledger.Grants, g.sameHolder); i >= 0 {
+		p.ledger.Grants[i].Answer, err = proto.Marshal(answer)
+	}
+	return errors.Join(err, p.save())
 }
 
 // Release frees a pod's devices.
@@ -93,9 +101,14 @@ func (p *Plugins) Release(uid types.UID) error {
 func (p *Plugins) Attach(ctx context.Context, pod *corev1.Pod, c *corev1.Container, config *runtimeapi.ContainerConfig) error {
 	for _, name := range slices.Sorted(maps.Keys(c.Resources.Limits)) {
 		amount := c.Resources.Limits[name]
-		found, ids, err := p.choose(ctx, pod, grant{Pod: pod.UID, Container: c.Name, Resource: name}, int(amount.Value()))
+		g := grant{Pod: pod.UID, Container: c.Name, Resource: name}
+		found, ids, err := p.choose(ctx, pod, g, int(amount.Value()))
 		if err == nil && found != nil {
-			err = found.attach(ctx, ids, config)
+			var answer *deviceapi.ContainerAllocateResponse
+			if answer, err = found.allocate(ctx, ids); err == nil {
+				addDevices(config, answer)
+				err = p.keep(g, answer)
+			}
 		}
 		if err != nil {
 			return fmt.Errorf("devices of %s: %w", name, err)
@@ -165,30 +178,34 @@ func (p *plugin) prefers(ctx context.Context, free, must []string, count int) []
 	return reply.ContainerResponses[0].DeviceIDs
 }
 
-func (p *plugin) attach(ctx context.Context, ids []string, config *runtimeapi.ContainerConfig) error {
+func (p *plugin) allocate(ctx context.Context, ids []string) (*deviceapi.ContainerAllocateResponse, error) {
 	reply, err := p.Allocate(ctx, &deviceapi.AllocateRequest{ContainerRequests: []*deviceapi.ContainerAllocateRequest{{DevicesIds: ids}}})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	for _, r := range reply.ContainerResponses {
-		for key, value := range r.Envs { // first, so that the container's own win
-			config.Envs = slices.Insert(config.Envs, 0, &runtimeapi.KeyValue{Key: key, Value: []byte(value)})
-		}
-		for _, m := range r.Mounts {
-			config.Mounts = append(config.Mounts, &runtimeapi.Mount{HostPath: m.HostPath, ContainerPath: m.ContainerPath, Readonly: m.ReadOnly})
-		}
-		for _, d := range r.Devices {
-			config.Devices = append(config.Devices, &runtimeapi.Device{HostPath: d.HostPath, ContainerPath: d.ContainerPath, Permissions: d.Permissions})
-		}
-		for _, d := range r.CdiDevices {
-			config.CDIDevices = append(config.CDIDevices, &runtimeapi.CDIDevice{Name: d.Name})
-		}
-		for key, value := range r.Annotations {
-			config.Annotations[key] = cmp.Or(config.Annotations[key], value)
-		}
+	if len(reply.ContainerResponses) == 0 {
+		return nil, errors.New("their plugin's answer names no container")
 	}
 	if p.options.PreStartRequired {
 		_, err = p.PreStartContainer(ctx, &deviceapi.PreStartContainerRequest{DevicesIds: ids})
 	}
-	return err
+	return reply.ContainerResponses[0], err
+}
+
+func addDevices(config *runtimeapi.ContainerConfig, r *deviceapi.ContainerAllocateResponse) {
+	for key, value := range r.Envs { // first, so that the container's own win
+		config.Envs = slices.Insert(config.Envs, 0, &runtimeapi.KeyValue{Key: key, Value: []byte(value)})
+	}
+	for _, m := range r.Mounts {
+		config.Mounts = append(config.Mounts, &runtimeapi.Mount{HostPath: m.HostPath, ContainerPath: m.ContainerPath, Readonly: m.ReadOnly})
+	}
+	for _, d := range r.Devices {
+		config.Devices = append(config.Devices, &runtimeapi.Device{HostPath: d.HostPath, ContainerPath: d.ContainerPath, Permissions: d.Permissions})
+	}
+	for _, d := range r.CdiDevices {
+		config.CDIDevices = append(config.CDIDevices, &runtimeapi.CDIDevice{Name: d.Name})
+	}
+	for key, value := range r.Annotations {
+		config.Annotations[key] = cmp.Or(config.Annotations[key], value)
+	}
 }

@@ -175,13 +175,15 @@ func (g *Guard) enforceLimits(ctx context.Context) {
 // relieve frees what it can without harm, then ends one pod and waits until that has had its effect.
 func (g *Guard) relieve(ctx context.Context, t config.Threshold, crossed crossings) {
 	disk := conditionOf(t.Signal) == corev1.NodeDiskPressure
-	if disk {
+	relieved := func() bool {
 		if err := g.Pods.Images.RemoveUnused(ctx); err != nil {
 			g.Pods.Log.Warn("removing unused images", zap.Error(err))
 		}
-		if still, _ := judge([]config.Threshold{t}, g.read(ctx), crossed, time.Now()); len(still) == 0 {
-			return
-		}
+		still, _ := judge([]config.Threshold{t}, g.read(ctx), crossed, time.Now())
+		return len(still) == 0
+	}
+	if disk && (relieved() || g.purgeEnded(ctx) && relieved()) {
+		return
 	}
 	var candidates []candidate
 	for _, pod := range g.evictable() {
@@ -199,7 +201,28 @@ func (g *Guard) relieve(ctx context.Context, t config.Threshold, crossed crossin
 	g.Node.Events.Warn("EvictionThresholdMet", "%s", why)
 	Evictions.WithLabelValues(string(t.Signal)).Inc()
 	g.evict(pod, pods.Verdict{Message: why, Disruption: true, Grace: &grace})
-	for deadline := time.Now().Add(grace + cleanUpPatience); time.Now().Before(deadline) && ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
+	g.awaitPurged(ctx, pod, time.Now().Add(grace+cleanUpPatience))
+}
+
+// purgeEnded removes the containers and logs of the pods that have ended, and reports whether there were any.
+// A pod whose end the API does not hold would run again without them.
+func (g *Guard) purgeEnded(ctx context.Context) bool {
+	ended := slices.DeleteFunc(g.Pods.Pods(), func(p *pods.Pod) bool {
+		return !p.Over || len(p.Seen.Sandboxes) == 0 || p.Static() || !g.Pods.Reporter.HasEnded(p.Pod)
+	})
+	for _, pod := range ended {
+		g.Pods.Events.Pod(pod.Pod).Normal("LogsRemoved", "The node is short of disk space; removing the pod's containers and logs")
+		g.Pods.Purge(pod.UID)
+	}
+	deadline := time.Now().Add(cleanUpPatience)
+	for _, pod := range ended {
+		g.awaitPurged(ctx, pod.Pod, deadline)
+	}
+	return len(ended) > 0
+}
+
+func (g *Guard) awaitPurged(ctx context.Context, pod *corev1.Pod, deadline time.Time) {
+	for ; time.Now().Before(deadline) && ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
 		if now := g.Pods.Find(pod.Namespace, pod.Name); now == nil || now.Over && len(now.Seen.Sandboxes) == 0 {
 			return
 		}

@@ -63,9 +63,11 @@ func (s *Store) Disk(ctx context.Context) (machine.Disk, error) {
 	return machine.ReadDisk(path)
 }
 
-// Run collects by the policy every five minutes until ctx ends.
+// Run collects by the policy every five minutes until ctx ends. The second time comes as soon as the
+// images that were there at the start are old enough.
 func (s *Store) Run(ctx context.Context, node event.Subject) {
-	for {
+	const period = 5 * time.Minute
+	for wait := min(s.Policy.MinAge, period); ; wait = period {
 		if err := s.collect(ctx); err != nil && ctx.Err() == nil {
 			node.Warn("ImageGCFailed", "Collecting images: %v", err)
 			s.Log.Warn("collecting images", zap.Error(err))
@@ -73,7 +75,7 @@ func (s *Store) Run(ctx context.Context, node event.Subject) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(5 * time.Minute):
+		case <-time.After(wait):
 		}
 	}
 }

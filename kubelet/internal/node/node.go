@@ -4,6 +4,7 @@ package node
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -22,7 +23,11 @@ import (
 	"kermo.dev/staging/kube"
 )
 
-const callTimeout = 10 * time.Second
+const (
+	callTimeout = 10 * time.Second
+	// shuttingDown is the message of the Ready condition by which tools tell a shutdown from a failure.
+	shuttingDown = "node is shutting down"
+)
 
 // Options describe the node.
 type Options struct {
@@ -43,12 +48,13 @@ type Node struct {
 	// Registered is closed once the object exists.
 	Registered chan struct{}
 
-	client   kube.Client[corev1.Node]
-	informer *kube.Informer[corev1.Node]
-	info     corev1.NodeSystemInfo
-	known    atomic.Pointer[corev1.Node]
-	ips      atomic.Pointer[[]string]
-	wake     chan struct{}
+	client    kube.Client[corev1.Node]
+	informer  *kube.Informer[corev1.Node]
+	info      corev1.NodeSystemInfo
+	known     atomic.Pointer[corev1.Node]
+	ips       atomic.Pointer[[]string]
+	wake      chan struct{}
+	goingDown atomic.Bool
 
 	written  time.Time
 	podCIDRs string
@@ -81,6 +87,21 @@ func (n *Node) Update() {
 	case n.wake <- struct{}{}:
 	default:
 	}
+}
+
+// SetShuttingDown says whether the host is going down, and so is not Ready.
+func (n *Node) SetShuttingDown(down bool) {
+	n.goingDown.Store(down)
+	n.Update()
+}
+
+// ShuttingDown reports what SetShuttingDown was last told.
+func (n *Node) ShuttingDown() bool { return n.goingDown.Load() }
+
+// ShutdownReported reports whether the API, if it has the Node, has heard that the host is going down.
+func (n *Node) ShutdownReported() bool {
+	known := n.Known()
+	return known == nil || slices.ContainsFunc(known.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Message == shuttingDown })
 }
 
 // Known returns the latest Node object, or nil before the registration.

@@ -87,6 +87,8 @@ func (n *Node) describe(ctx context.Context, node *corev1.Node, now metav1.Time)
 
 	ready := corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionFalse, Reason: "KubeletNotReady"}
 	switch {
+	case n.ShuttingDown():
+		ready.Message = shuttingDown
 	case health.Runtime != "":
 		ready.Message = "the container runtime is not ready: " + health.Runtime
 	case health.Network != "":

@@ -14,6 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"kermo.dev/kubelet/internal/cgroup"
+	"kermo.dev/kubelet/internal/config"
 	"kermo.dev/kubelet/internal/runconfig"
 	"kermo.dev/staging/podspec"
 )
@@ -33,8 +34,7 @@ type Rules struct {
 // Critical reports whether the node depends on a pod, which is then neither refused for lack of
 // room nor evicted.
 func Critical(pod *corev1.Pod) bool {
-	const systemCritical = 2_000_000_000
-	return isStatic(pod) || ptr.Deref(pod.Spec.Priority, 0) >= systemCritical
+	return isStatic(pod) || ptr.Deref(pod.Spec.Priority, 0) >= config.CriticalPriority
 }
 
 // admit gives a pod its room, or says why it cannot run here. A pod that already runs is adopted

@@ -207,6 +207,18 @@ func (m *Manager) Fail(uid types.UID, verdict Verdict) {
 	m.tell(uid, func(mail *mailbox) { mail.verdict = &verdict })
 }
 
+// Purge removes the containers and logs of a pod once it has ended.
+func (m *Manager) Purge(uid types.UID) { m.tell(uid, func(mail *mailbox) { mail.purge = true }) }
+
+// RenewStatic starts afresh the static pods that were failed. Unlike others, nobody would replace them.
+func (m *Manager) RenewStatic() {
+	for _, w := range m.allWorkers() {
+		if p := w.published.Load(); p.Static() && p.Ending && (!p.Over || p.Status.Reason != "") {
+			w.tell(func(mail *mailbox) { mail.removed = true }) // it is still wanted, so it gets a new worker
+		}
+	}
+}
+
 // WakeWaiting has the pods without a sandbox look again at what keeps them waiting.
 func (m *Manager) WakeWaiting() {
 	for _, w := range m.allWorkers() {

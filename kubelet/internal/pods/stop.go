@@ -208,7 +208,7 @@ func (w *worker) windUp(ctx context.Context, mail mailbox, now time.Time) time.T
 		return time.Time{}
 	case !w.life.cleared:
 		stage, work = &w.life.cleared, func() error { return w.m.clear(ctx, pod) }
-	case !w.life.purged && (mail.removed || pod.DeletionTimestamp != nil || verdict != nil && verdict.Purge):
+	case !w.life.purged && (mail.removed || mail.purge || pod.DeletionTimestamp != nil || verdict != nil && verdict.Purge):
 		stage, work = &w.life.purged, func() error { return w.m.purge(ctx, pod, seen) }
 	default:
 		return time.Time{}

@@ -60,6 +60,7 @@ type mailbox struct {
 	removed bool // its source no longer has the pod
 	verdict *Verdict
 	refresh bool // an object in a volume has changed
+	purge   bool // the disk is short, so an ended pod cannot keep its containers and logs
 	results []func()
 }
 

@@ -14,7 +14,8 @@ import (
 
 // firstRetry is how soon a container that has never passed is asked again. The wait doubles up to
 // the probe's period, so a server that needs 200 ms to listen is not unready for a whole period.
-const firstRetry = 50 * time.Millisecond
+// A command costs the runtime far more than a connection does, so it is tried less eagerly.
+const firstRetry, firstExecRetry = 10 * time.Millisecond, 80 * time.Millisecond
 
 // State is the verdict of a container's probes.
 type State struct {
@@ -136,6 +137,9 @@ func (p *Prober) repeat(ctx context.Context, kind string, probe *corev1.Probe, e
 	}
 	due := time.Now().Add(wait)
 	retry := firstRetry
+	if probe.Exec != nil {
+		retry = firstExecRetry
+	}
 	eager = eager && probe.SuccessThreshold <= 1
 	var passes, failures int32
 	timer := time.NewTimer(wait)

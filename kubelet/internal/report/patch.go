@@ -45,7 +45,7 @@ func merge(remote *corev1.Pod, own *corev1.PodStatus) corev1.PodStatus {
 // statusPatch returns the patch that gives an API object the kubelet's status, or nil if it has it.
 func statusPatch(remote *corev1.Pod, own *corev1.PodStatus) ([]byte, error) {
 	want := merge(remote, own)
-	if phase := remote.Status.Phase; phase != want.Phase && (phase == corev1.PodSucceeded || phase == corev1.PodFailed) {
+	if ended(remote) && remote.Status.Phase != want.Phase {
 		return nil, nil // a controller has ended the pod, and a pod never comes back from that
 	}
 	if equality.Semantic.DeepEqual(&remote.Status, &want) {

@@ -87,6 +87,18 @@ func (w *Writer) Forget(pod *corev1.Pod) {
 	w.change(pod, func() { delete(w.local, pod.UID) })
 }
 
+// HasEnded reports whether the API shows a pod as ended, or does not have it.
+func (w *Writer) HasEnded(pod *corev1.Pod) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	remote := w.remote[keyOf(pod)]
+	return remote == nil || remote.UID != pod.UID || ended(remote)
+}
+
+func ended(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
 // Observe takes the changes of an informer on the node's pods.
 func (w *Writer) Observe(old, cur *corev1.Pod) {
 	if cur == nil {
@@ -178,7 +190,9 @@ func (w *Writer) sync(ctx context.Context, key types.NamespacedName) error {
 	}
 	_, mirror := remote.Annotations[corev1.MirrorPodAnnotationKey]
 	deleted := remote.DeletionTimestamp != nil
-	remove := mirror && (mine == nil || deleted)
+	// A static pod that was failed, as by a shutdown, runs again later. Its mirror cannot leave that phase.
+	outlived := mine != nil && mine.reported && ended(remote) && !ended(mine.pod)
+	remove := mirror && (mine == nil || deleted || outlived)
 	if !remove && mine != nil && mine.reported {
 		patch, err := statusPatch(remote, &mine.pod.Status)
 		if err != nil {

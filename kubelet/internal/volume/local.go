@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"kermo.dev/kubelet/internal/mounts"
+	"kermo.dev/staging/nodefolder"
 )
 
 func (h *Host) emptyDir(pod *corev1.Pod, v *corev1.Volume) (Ready, error) {
@@ -104,6 +105,8 @@ func (h *Host) claim(ctx context.Context, pod *corev1.Pod, v *corev1.Volume, rep
 		ready.Path, refresh, err = h.CSI.Publish(ctx, pod, claim, pv, readOnly, repeat)
 	case len(pv.Spec.MountOptions) > 0:
 		err = fmt.Errorf("PersistentVolume %s: kermo-kubelet supports mountOptions only for CSI volumes", pv.Name)
+	case pv.Spec.HostPath != nil && pv.Spec.HostPath.Path == nodefolder.Path(pv.Name):
+		ready, err = nodeFolder(pv.Name)
 	case pv.Spec.HostPath != nil:
 		ready, err = hostPath(pv.Spec.HostPath)
 	case pv.Spec.Local != nil:

@@ -81,6 +81,9 @@ func New(t testing.TB, c *harness.Cluster, impl harness.Impl, settings string) *
 	n.Kubelet = n.service(t, impl.Binary(t, "kubelet"),
 		"--config="+n.Path("config.yaml"), "--config-dir="+n.Path("conf.d"), "--hostname-override="+n.Name, "--node-ip="+n.IP,
 		"--kubeconfig="+harness.Kubeconfig(t, c.ConfigFor(t, "system:node:"+n.Name, "system:nodes")))
+	if events := os.Getenv("KERMO_RUNTIME_EVENTS"); events != "" && impl.Resolve("kubelet") == harness.Kermo {
+		n.Kubelet.SetFlags("--runtime-events=" + events)
+	}
 	n.Kubelet.Ready = func() error {
 		resp, err := http.Get("http://" + n.IP + ":10248/healthz")
 		if err == nil {
@@ -144,10 +147,11 @@ func (n *Node) PowerOff() {
 		return
 	}
 	_ = n.init.Process.Kill() // it fails only if the node is off already
-	_ = n.init.Wait()
-	n.init = nil
+	// Process 1 ends only once the daemons are reaped, which a stopped nsenter would never do.
 	n.Kubelet.Kill()
 	n.Containerd.Kill()
+	_ = n.init.Wait()
+	n.init = nil
 	harness.RemoveCgroups(n.Cgroup + "/*")
 }
 
@@ -160,12 +164,15 @@ func (n *Node) enter() []string {
 	return []string{"--target", strconv.Itoa(n.init.Process.Pid), "--mount", "--pid", "--"}
 }
 
-// Ctr runs containerd's own client on the node.
+// Ctr runs containerd's own client on the node, and returns its standard output.
 func (n *Node) Ctr(t testing.TB, args ...string) string {
 	t.Helper()
-	out, err := n.Command(harness.Bin(t, "ctr"), append([]string{"--namespace=k8s.io"}, args...)...).CombinedOutput()
+	var complaints strings.Builder
+	ctr := n.Command(harness.Bin(t, "ctr"), append([]string{"--namespace=k8s.io"}, args...)...)
+	ctr.Stderr = &complaints
+	out, err := ctr.Output()
 	if err != nil {
-		t.Fatalf("ctr %v: %v\n%s", args, err, out)
+		t.Fatalf("ctr %v: %v\n%s%s", args, err, out, &complaints)
 	}
 	return string(out)
 }
