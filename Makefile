@@ -18,6 +18,7 @@ include build/cluster.mk
 include build/release.mk
 include build/checks.mk
 include build/peer.mk
+include build/prometheus.mk
 include build/vm.mk
 
 help: ## list the targets

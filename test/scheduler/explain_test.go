@@ -73,7 +73,7 @@ func TestWhySaysWhatItCouldNotDo(t *testing.T) {
 	stranger := harness.Kubeconfig(t, w.ConfigFor(t, "stranger"))
 	for _, c := range [][3]string{
 		{w.AdminKubeconfig, "pod/absent", `"absent" not found`},
-		{w.AdminKubeconfig, "web", "not of the form pod/NAME"},
+		{w.AdminKubeconfig, "web", "not of the form KIND/NAME"},
 		{stranger, "pod/web", "forbidden"},
 		{"/nonexistent", "pod/web", "found no context in /nonexistent"},
 	} {

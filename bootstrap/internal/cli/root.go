@@ -23,6 +23,7 @@ func New() *cobra.Command {
 			fmt.Fprintln(cmd.OutOrStdout(), "kermoadm", version.Full)
 		}},
 	)
+	root.AddCommand(doctorCommand())
 	root.Version = version.Full
 	root.SetVersionTemplate("kermoadm {{.Version}}\n")
 	// Declared here so that cobra does not give it -v, which is verbosity everywhere else.

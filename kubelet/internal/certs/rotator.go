@@ -75,7 +75,7 @@ func (r *rotator) usable() *tls.Certificate {
 
 // premature reports whether a certificate was issued by a clock that ran ahead.
 func premature(cert *tls.Certificate, now time.Time) bool {
-	return cert.Leaf.NotBefore.After(now.Add(5 * time.Minute))
+	return cert.Leaf.NotBefore.After(now.Add(backdate))
 }
 
 // due is when to renew: once share of the life has passed, or at once if the certificate is

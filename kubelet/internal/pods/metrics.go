@@ -1,10 +1,12 @@
 package pods
 
 import (
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	corev1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"kermo.dev/kubelet/internal/cri"
@@ -13,7 +15,7 @@ import (
 // Metrics are those that workers update, under upstream's names.
 type Metrics struct {
 	PodStart          prometheus.Histogram
-	ContainersStarted prometheus.Counter
+	containersStarted *prometheus.CounterVec
 	rounds            *prometheus.HistogramVec
 }
 
@@ -25,7 +27,7 @@ func (m *Manager) RegisterMetrics(registry prometheus.Registerer) {
 			Name: "kubelet_pod_start_duration_seconds", Help: "Time from first seeing a pod until it runs.",
 			Buckets: []float64{0.5, 1, 2, 3, 4, 5, 6, 8, 10, 20, 30, 45, 60, 120, 180, 240, 300, 360, 480, 600, 900, 1200, 1800, 2700, 3600},
 		}),
-		ContainersStarted: with.NewCounter(prometheus.CounterOpts{Name: "kubelet_started_containers_total", Help: "Containers started."}),
+		containersStarted: with.NewCounterVec(prometheus.CounterOpts{Name: "kubelet_started_containers_total", Help: "Containers started."}, []string{"container_type"}),
 		rounds: with.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "kubelet_pod_worker_duration_seconds", Help: "Time of a worker's round (sync), or until a new pod's containers ran (create).",
 		}, []string{"operation_type"}),
@@ -60,4 +62,14 @@ func (m *Manager) RegisterMetrics(registry prometheus.Registerer) {
 
 func (m *Metrics) worked(operation string, since time.Time) {
 	m.rounds.WithLabelValues(operation).Observe(time.Since(since).Seconds())
+}
+
+func (m *Metrics) started(pod *corev1.Pod, name string) {
+	kind, named := "ephemeral_container", func(c corev1.Container) bool { return c.Name == name }
+	if slices.ContainsFunc(pod.Spec.Containers, named) {
+		kind = "container"
+	} else if slices.ContainsFunc(pod.Spec.InitContainers, named) {
+		kind = "init_container"
+	}
+	m.containersStarted.WithLabelValues(kind).Inc()
 }

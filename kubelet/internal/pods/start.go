@@ -47,7 +47,7 @@ func (s starter) run(ctx context.Context) (reason string, err error) {
 	if _, err := m.Runtime.StartContainer(context.WithoutCancel(ctx), &runtimeapi.StartContainerRequest{ContainerId: s.target.ID}); err != nil {
 		return reasonRun, errors.New(cri.Message(err))
 	}
-	m.Metrics.ContainersStarted.Inc()
+	m.Metrics.started(s.pod, spec.Name)
 	events.Normal("Started", "Started container %s", spec.Name)
 	if spec.Lifecycle == nil || spec.Lifecycle.PostStart == nil {
 		return "", nil

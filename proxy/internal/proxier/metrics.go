@@ -1,6 +1,7 @@
 package proxier
 
 import (
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -15,7 +16,7 @@ type metrics struct {
 	duration                        *prometheus.HistogramVec
 	lastSync                        *prometheus.GaugeVec
 	failures                        *prometheus.CounterVec
-	programming                     prometheus.Histogram
+	programming                     *prometheus.HistogramVec
 	serviceChanges, endpointChanges prometheus.Counter
 	staleFlows, repairs             prometheus.Counter
 }
@@ -41,8 +42,9 @@ func newMetrics(registry prometheus.Registerer, mode settings.Mode) *metrics {
 		lastSync: with.NewGaugeVec(prometheus.GaugeOpts{Name: "kubeproxy_sync_proxy_rules_last_timestamp_seconds",
 			Help: "When the rules were last known to match the API."}, family),
 		failures: with.NewCounterVec(prometheus.CounterOpts{Name: failures, Help: "Writes of rules that failed."}, family),
-		programming: with.NewHistogram(prometheus.HistogramOpts{Name: "kubeproxy_network_programming_duration_seconds",
-			Help: "Time from a change of a pod or Service until the rules reflect it.", Buckets: prometheus.ExponentialBuckets(0.0625, 2, 13)}),
+		programming: with.NewHistogramVec(prometheus.HistogramOpts{Name: "kubeproxy_network_programming_duration_seconds",
+			Help: "Time from a change of a pod or Service until the rules reflect it.", Buckets: slices.Concat([]float64{0, 0.25, 0.5},
+				prometheus.LinearBuckets(1, 1, 59), prometheus.LinearBuckets(60, 5, 12), prometheus.LinearBuckets(120, 30, 7))}, family),
 		serviceChanges:  counter("kubeproxy_sync_proxy_rules_service_changes_total", "Changes of Services seen."),
 		endpointChanges: counter("kubeproxy_sync_proxy_rules_endpoint_changes_total", "Changes of EndpointSlices seen."),
 		staleFlows:      counter("kubeproxy_conntrack_reconciler_deleted_entries_total", "Stale UDP flows removed."),
@@ -67,8 +69,10 @@ func (m *metrics) wrote(s *stack, took time.Duration, err error) {
 func (m *metrics) settled(stacks []*stack, triggers []time.Time) {
 	for _, s := range stacks {
 		m.lastSync.WithLabelValues(s.family()).SetToCurrentTime()
-	}
-	for _, at := range triggers {
-		m.programming.Observe(time.Since(at).Seconds())
+		// The series is there before the first change, or no rate would show that one.
+		programming := m.programming.WithLabelValues(s.family())
+		for _, at := range triggers {
+			programming.Observe(time.Since(at).Seconds())
+		}
 	}
 }
