@@ -24,7 +24,7 @@ include build/vm.mk
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | sort | expand -t 14
 
-build: build-core ## build every program and image into bin/
+build: build-core bin/images/metrics-server.tar ## build every program and image into bin/
 
 # What a local cluster needs without its optional add-ons, and so all that `make up` and `make test` wait for.
 build-core: programs outside images

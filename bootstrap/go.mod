@@ -17,6 +17,7 @@ require (
 )
 
 require (
+	filippo.io/hpke v0.4.0 // indirect
 	github.com/beorn7/perks v1.0.1 // indirect
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect
 	github.com/davecgh/go-spew v1.1.2-0.20180830191138-d8f796af33cc // indirect
@@ -54,6 +55,7 @@ require (
 )
 
 require (
+	filippo.io/age v1.3.2
 	github.com/moby/sys/mountinfo v0.7.2
 	github.com/prometheus/common v0.72.0
 	github.com/spf13/pflag v1.0.10

@@ -24,7 +24,17 @@ test-integration: packages build-core ## run the black-box suites of test/
 	@[ -n "$$KERMO_CORPUS" ] || echo "skipping the test of other projects' manifests: KERMO_CORPUS is not set"
 	$(go-test-as-root) -timeout=20m ./test/...
 
-test-slow: packages build tools ## run the black-box suites with the scenarios that take minutes
+# The tests' own operator, apart from the images that every node gets.
+bin/test/operator.tar: bin/mkimage FORCE
+	@go build -ldflags='-s -w' -o bin/test/operator ./test/internal/operator/cmd/operator
+	@bin/mkimage -o $@ -user 65534:65534 bin/test/operator
+
+# The oldest etcd that kermo-etcd-ops works on.
+bin/test/etcd-oldest: $(call pin,etcd-oldest)
+	@$(call go-build-in,etcd-oldest) -ldflags='-s -w' -o ../../$@ go.etcd.io/etcd/server/v3
+	@touch $@
+
+test-slow: packages build tools bin/test/operator.tar bin/test/etcd-oldest ## run the black-box suites with the scenarios that take minutes
 	@build/install-packages systemd dbus
 	$(MAKE) release ARCHS=$(HOST_ARCH) COMPRESSION=1
 	$(go-test-as-root) -tags=grpcnotrace,slow -timeout=90m ./test/...

@@ -25,7 +25,7 @@ bin/images/netd.tar: bin/kermo-netd bin/mkimage | packages
 	$(call image,-tool nft)
 bin/images/etcd-ops.tar: bin/kermo-etcd-ops bin/mkimage
 	$(call image)
-bin/images/etcd.tar bin/images/coredns.tar: bin/images/%.tar: bin/% bin/mkimage
+bin/images/etcd.tar bin/images/coredns.tar bin/images/metrics-server.tar: bin/images/%.tar: bin/% bin/mkimage
 	$(call image)
 bin/images/pause.tar: bin/pause bin/mkimage
 	$(call image,-user 65535:65535)
@@ -37,11 +37,17 @@ bin/coredns: $(call pin,coredns) build/coredns/main.go
 	@$(call go-build-in,coredns) -ldflags='-s -w' -o ../../$@ .
 	@touch $@
 
+METRICS_SERVER_VERSION = $(call pinned,metrics-server,sigs.k8s.io/metrics-server)
+bin/metrics-server: $(call pin,metrics-server)
+	@echo "building metrics-server $(METRICS_SERVER_VERSION)"
+	@$(call go-build-in,metrics-server) -ldflags='-s -w -X k8s.io/client-go/pkg/version.gitVersion=$(METRICS_SERVER_VERSION)' -o ../../bin/ tool
+	@touch $@
+
 # DIR holds the cluster. UP_FLAGS go to `kermoadm local up`, as in `make up UP_FLAGS=--offline`.
 DIR = .kermo
 KUBECTL = bin/kubectl --kubeconfig=$(DIR)/kubeconfig --cache-dir=$(DIR)/cache
 
-up: packages build ## build everything, start a local cluster and run the example on it
+up: packages build-core $(if $(findstring metrics-server,$(UP_FLAGS)),bin/images/metrics-server.tar) ## build everything, start a local cluster and run the example on it
 	@bin/kermoadm local up --dir=$(DIR) $(UP_FLAGS)
 	@$(KUBECTL) apply -f manifests/examples/web.yaml
 	@$(KUBECTL) rollout status deployment/web --timeout=3m

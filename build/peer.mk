@@ -11,12 +11,12 @@ peer: ## install upstream's binaries and real clients into .cache/peer, with mic
 	micromamba create -y -q -p "$(CURDIR)/.cache/peer" -c conda-forge \
 		kubernetes-server=$(PEER_VERSION) kubernetes-client=$(PEER_VERSION) kubernetes-helm=4.2 python-kubernetes=35 k9s rclone
 
-test-peer: packages build peer ## run the black-box suites with the tests that compare with upstream
+test-peer: packages build-core peer ## run the black-box suites with the tests that compare with upstream
 	@build/install-packages systemd dbus
 	$(go-test-as-root) -tags=grpcnotrace,peer -timeout=120m ./test/...
 	KERMO_PEER=controller-manager $(go-test-as-root) -tags=grpcnotrace,peer -timeout=120m ./test/controllers
 	@build/install-packages dbus-daemon
 	KERMO_PEER=kubelet $(go-test-as-root) -tags=grpcnotrace,slow -timeout=30m -skip=AmidCrashes ./test/kubelet
 
-bench: packages build peer ## measure beside upstream; BENCH=PATTERN picks some of the runs
+bench: packages build-core peer ## measure beside upstream; BENCH=PATTERN picks some of the runs
 	$(go-test-as-root) -tags=grpcnotrace,bench -timeout=180m -v -run='$(BENCH)' ./test/bench/...

@@ -33,6 +33,7 @@ func TestMain(m *testing.M) {
 type cluster struct {
 	*harness.Cluster
 	members []*member
+	program string   // in bin/
 	flags   []string // for every etcd
 }
 
@@ -41,9 +42,11 @@ type member struct {
 	name, url, peerURL, dir string
 }
 
-func start(t *testing.T, flags ...string) *cluster {
+func start(t *testing.T, flags ...string) *cluster { return startWith(t, "etcd", flags...) }
+
+func startWith(t *testing.T, program string, flags ...string) *cluster {
 	t.Parallel()
-	c := &cluster{Cluster: harness.New(t), flags: flags}
+	c := &cluster{Cluster: harness.New(t), program: program, flags: flags}
 	for i := range 3 {
 		c.newMember(t, fmt.Sprint("m", i+1))
 	}
@@ -59,7 +62,7 @@ func start(t *testing.T, flags ...string) *cluster {
 func (c *cluster) newMember(t *testing.T, name string) *member {
 	url := func() string { return fmt.Sprint("https://127.0.0.1:", harness.Port()) }
 	m := &member{name: name, url: url(), peerURL: url(), dir: filepath.Join(t.TempDir(), "data")}
-	m.Process = harness.NewProcess(t, harness.Bin(t, "etcd"), "--name="+name, "--data-dir="+m.dir, "--log-level=error", harness.NoFsync,
+	m.Process = harness.NewProcess(t, harness.Bin(t, c.program), "--name="+name, "--data-dir="+m.dir, "--log-level=error", harness.NoFsync,
 		"--listen-client-urls="+m.url, "--advertise-client-urls="+m.url, "--listen-peer-urls="+m.peerURL, "--initial-advertise-peer-urls="+m.peerURL,
 		"--cert-file="+c.PKI("etcd/server.crt"), "--key-file="+c.PKI("etcd/server.key"), "--trusted-ca-file="+c.PKI("etcd/ca.crt"), "--client-cert-auth",
 		"--peer-cert-file="+c.PKI("etcd/server.crt"), "--peer-key-file="+c.PKI("etcd/server.key"), "--peer-trusted-ca-file="+c.PKI("etcd/ca.crt"),

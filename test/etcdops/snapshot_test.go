@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -15,6 +17,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	etcdsnapshot "go.etcd.io/etcd/client/v3/snapshot"
 	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -100,6 +103,24 @@ func TestEtcdsOwnSnapshotIsRestoredAheadAndCompacted(t *testing.T) {
 	if event := <-c.client(t).Watch(t.Context(), "/", clientv3.WithPrefix(), clientv3.WithRev(before)); !errors.Is(event.Err(), rpctypes.ErrCompacted) {
 		t.Errorf("a watch from before the restore got %v, want to be told to list again", event.Err())
 	}
+}
+
+func TestSavingDrawsABarOnATerminal(t *testing.T) {
+	c := start(t)
+	screen, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
+	harness.Must(t, err)
+	defer screen.Close()
+	harness.Must(t, unix.IoctlSetPointerInt(int(screen.Fd()), unix.TIOCSPTLCK, 0))
+	number, err := unix.IoctlGetUint32(int(screen.Fd()), unix.TIOCGPTN)
+	harness.Must(t, err)
+	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
+	harness.Must(t, err)
+	save := c.command(t, "snapshot", "save", filepath.Join(t.TempDir(), "backup.db"))
+	save.Stderr = terminal
+	harness.Must(t, errors.Join(save.Start(), terminal.Close()))
+	drawn, _ := io.ReadAll(screen) // a terminal ends with an error
+	harness.Must(t, save.Wait())
+	says(t, string(drawn), "["+strings.Repeat("=", 40)+"]")
 }
 
 func names(t *testing.T, dir string) (found []string) {

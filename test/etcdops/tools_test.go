@@ -61,3 +61,33 @@ func TestSnapshotsPassBothWaysBetweenEtcdsToolsAndOurs(t *testing.T) {
 	holds(30)
 	says(t, mustRun(t, etcdTool(t, "etcdctl", append(c.access(c.endpoints()), "get", "/second/9", "--keys-only")...)), "/second/9")
 }
+
+func TestEveryJobWorksOnTheOldestEtcd(t *testing.T) {
+	c := startWith(t, "test/etcd-oldest", smallQuota)
+	c.fill(t, "/kept/%d", 20, 100)
+	c.exhaust(t, "/churn")
+	fails(t, c.command(t, "status"), " 3.5.", "NOSPACE on m")
+	c.succeeds(t, "recover-space", smallQuota)
+	c.underLoad(t, func() { c.succeeds(t, "defrag") })
+
+	d := c.daemon(t, c.endpoints(), "--hash-interval=1ms")
+	if hashes := d.awaitMetric(t, "distinct_hashes", 1); hashes != 1 {
+		t.Errorf("the members have %v hashes", hashes)
+	}
+	d.awaitMetric(t, lastSnapshot, 1)
+	d.Stop(t)
+	c.rebuild(t, filepath.Join(d.dir, names(t, d.dir)[0]))
+
+	m := c.roles(t)[0]
+	m.Kill()
+	harness.Must(t, os.RemoveAll(m.dir))
+	c.await(t, "the others have a leader", func(s status) bool { return s.Quorum })
+	replace := []string{"member", "replace", m.name, "--peer-urls=" + m.peerURL}
+	m.SetFlags(c.interruptOnceALearner(t, replace...)...)
+	m.Launch(t)
+	c.succeeds(t, replace...)
+	c.awaitHealth(t)
+	if keys := c.keys(t, "/kept/"); len(keys) != 20 {
+		t.Errorf("the keys are %v", keys)
+	}
+}

@@ -2,6 +2,7 @@ package extensions
 
 import (
 	"crypto/tls"
+	"fmt"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -15,10 +16,16 @@ import (
 	"kermo.dev/test/internal/harness"
 )
 
+type converterState struct {
+	broken  atomic.Bool
+	reviews atomic.Int32
+}
+
 // defineConverted defines Widgets whose spec.colour in v1 is spec.color in v2.
 // While broken is set, the webhook renames the objects.
-func (a api) defineConverted(group string, broken *atomic.Bool) (v1, v2 string) {
+func (a api) defineConverted(group string, state *converterState) (v1, v2 string) {
 	server, caBundle := serve(a.t, review(func(r *crdv1.ConversionReview) {
+		state.reviews.Add(1)
 		r.Response = &crdv1.ConversionResponse{UID: r.Request.UID, Result: metav1.Status{Status: metav1.StatusSuccess}}
 		for _, raw := range r.Request.Objects {
 			var obj unstructured.Unstructured
@@ -34,7 +41,7 @@ func (a api) defineConverted(group string, broken *atomic.Bool) (v1, v2 string) 
 			}
 			obj.SetAPIVersion(r.Request.DesiredAPIVersion)
 			obj.SetFinalizers([]string{"example.com/ignored"})
-			if broken.Load() {
+			if state.broken.Load() {
 				obj.SetName("another")
 			}
 			r.Response.ConvertedObjects = append(r.Response.ConvertedObjects, runtime.RawExtension{Object: &obj})
@@ -50,8 +57,8 @@ func (a api) defineConverted(group string, broken *atomic.Bool) (v1, v2 string) 
 func TestAWebhookConvertsBetweenVersions(t *testing.T) {
 	a := connect(t, cluster(t).Config())
 	const group = "convert.example.com"
-	var broken atomic.Bool
-	v1, v2 := a.defineConverted(group, &broken)
+	var state converterState
+	v1, v2 := a.defineConverted(group, &state)
 	a.apply(v2+"/a", "one", widget(group+"/v2", "a", "spec: {color: red}")).is(201).has("spec", "{color: red}").has("metadata.finalizers", "null")
 	a.post(v1, widget(group+"/v1", "b", "spec: {colour: blue}")).is(201)
 	a.get(v1+"/a").is(200).has("spec", "{colour: red}")
@@ -61,20 +68,39 @@ func TestAWebhookConvertsBetweenVersions(t *testing.T) {
 	}
 	a.get(v2+"?watch=1&timeoutSeconds=1").is(200, `"color":"red"`, `"color":"blue"`)
 
-	broken.Store(true)
+	state.broken.Store(true)
 	a.post(v2, widget(group+"/v2", "c", "spec: {color: red}")).is(500, "conversion webhook for")
-	broken.Store(false)
+	state.broken.Store(false)
 	a.get(v1 + "/c").is(404)
+}
+
+func TestAListIsConvertedInAFewReviews(t *testing.T) {
+	a := connect(t, cluster(t).Config())
+	const group, count = "batches.example.com", 30
+	var state converterState
+	v1, v2 := a.defineConverted(group, &state)
+	for i := range count {
+		a.post(v1, widget(group+"/v1", fmt.Sprintf("w%02d, annotations: {pad: %s}", i, strings.Repeat("x", 50_000)), fmt.Sprintf("spec: {colour: c%02d}", i))).is(201)
+	}
+	a.get(v1).is(200) // the cache has them
+	state.reviews.Store(0)
+	items, _ := a.get(v2).is(200).at("items").([]any)
+	if reviews := state.reviews.Load(); len(items) != count || reviews > 2 {
+		t.Errorf("%d objects took %d reviews", len(items), reviews)
+	}
+	for i, item := range items {
+		answer{t: t, body: item.(map[string]any)}.has("metadata.name", fmt.Sprintf("w%02d", i)).has("spec", fmt.Sprintf("{color: c%02d}", i))
+	}
 }
 
 func TestKermoDeletesADefinitionWhoseWebhookIsBroken(t *testing.T) {
 	a := connect(t, start(t, harness.Kermo).Config())
 	const group = "broken.example.com"
-	var broken atomic.Bool
-	v1, v2 := a.defineConverted(group, &broken)
+	var state converterState
+	v1, v2 := a.defineConverted(group, &state)
 	a.post(v2, widget(group+"/v2", "a", "spec: {color: red}")).is(201)
 	a.get(v1).is(200) // the cache has it
-	broken.Store(true)
+	state.broken.Store(true)
 	a.get(v2).is(500, "widgets."+group)
 	a.get(v1).is(200, `"colour":"red"`)
 	a.delete(crds + "/widgets." + group).is(200)

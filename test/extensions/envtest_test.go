@@ -42,7 +42,12 @@ func TestAnOperatorRunsUnderEnvtest(t *testing.T) {
 		harness.Must(t, <-ended)
 	}()
 
-	a := connect(t, config)
+	connect(t, config).timersWork()
+}
+
+// timersWork takes one object through the operator's webhooks, its controller and its finalizer.
+func (a api) timersWork() {
+	a.t.Helper()
 	const v1, child = "/apis/operator.example.com/v1/namespaces/default/timers", "/api/v1/namespaces/default/configmaps/egg"
 	timer := func(spec string) string {
 		return `{apiVersion: operator.example.com/v1, kind: Timer, metadata: {name: egg}, spec: ` + spec + `}`

@@ -107,7 +107,7 @@ func TestAnInjectedContainerGetsDefaultsAndASecondRound(t *testing.T) {
 func TestAWebhookGetsTheVersionThatItAskedFor(t *testing.T) {
 	a := connect(t, cluster(t).Config())
 	const group = "equivalent.example.com"
-	v1, _ := a.defineConverted(group, new(atomic.Bool))
+	v1, _ := a.defineConverted(group, &converterState{})
 	rule := `rules: [{operations: [CREATE], apiGroups: [` + group + `], apiVersions: [v2], resources: [widgets]}]`
 	a.configure(mutating, "equivalent",
 		hook(t, "paint", patchWith(`[{"op":"replace","path":"/spec/color","value":"gold"},{"op":"add","path":"/junk","value":1}]`), rule),

@@ -95,6 +95,7 @@ func upCommand() *cobra.Command {
 	flags.BoolVar(&offline, "offline", false, "give the nodes no way out of the cluster")
 	flags.StringVar(&options.Overrides, "overrides", "", "a folder like bin/, whose programs and images are used instead")
 	flags.StringVar(&options.Config, "config", "", "a configuration file for kermoadm init")
+	flags.StringSliceVar(&options.With, "with", nil, "add-ons to install, of: metrics-server")
 	return cmd
 }
 

@@ -15,9 +15,9 @@ import (
 func addonCommand() *cobra.Command {
 	settings := config.Default()
 	cmd := &cobra.Command{
-		Use:       "addon all|kube-proxy|netd|coredns|storage|cloud-controller-manager",
+		Use:       "addon all|kube-proxy|netd|coredns|storage|cloud-controller-manager|metrics-server",
 		Short:     "Create what is missing of the add-ons, given the flags or the file that init had",
-		ValidArgs: []string{"all", manifest.Proxy, manifest.Netd, manifest.DNS, manifest.Storage, manifest.Cloud},
+		ValidArgs: []string{"all", manifest.Proxy, manifest.Netd, manifest.DNS, manifest.Storage, manifest.Cloud, manifest.MetricsServer},
 		Args:      cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := applyConfig(cmd, settings, &settings.Init.Run); err != nil {

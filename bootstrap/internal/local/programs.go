@@ -45,6 +45,7 @@ func findPrograms(overrides string) (map[string]string, error) {
 			return nil, fmt.Errorf("reading --overrides %s: %w", overrides, err)
 		}
 	}
+	delete(found, metricsImage) // only a cluster that asks for it pays for loading it
 	missing := slices.DeleteFunc(slices.Clone(nodePrograms), func(name string) bool { return found[name] != "" })
 	if len(missing) > 0 {
 		return nil, fmt.Errorf("%s lacks %s: run `make build`", own, strings.Join(missing, ", "))

@@ -23,6 +23,8 @@ type Options struct {
 	Overrides string
 	// Config is a configuration file for init.
 	Config string
+	// With names optional add-ons.
+	With []string
 }
 
 // Up makes the cluster, or whatever is missing of it, and returns once it is ready for pods.
@@ -80,6 +82,9 @@ func (c *Cluster) plan(options Options) (state, error) {
 			c.dir, c.state.ControlPlanes, c.state.Workers, c.state.Offline)
 	}
 	if _, _, err := initSettings(planned, options); err != nil {
+		return planned, err
+	}
+	if err := c.checkAddons(options); err != nil {
 		return planned, err
 	}
 	if files.Exists(c.path(programsFolder)) {
@@ -157,7 +162,10 @@ func (c *Cluster) bringUp(ctx context.Context, options Options) error {
 	if err := c.joinOtherNodes(ctx); err != nil {
 		return err
 	}
-	return c.awaitReady(ctx)
+	if err := c.awaitReady(ctx); err != nil {
+		return err
+	}
+	return c.addAddons(ctx, options)
 }
 
 // URL publishes a NodePort on the host's loopback, and returns where it answers.

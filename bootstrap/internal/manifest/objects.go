@@ -28,6 +28,9 @@ const (
 	Storage = "storage"
 )
 
+// MetricsServer is a set that is created only when it is asked for.
+const MetricsServer = "metrics-server"
+
 // Objects renders one set as YAML documents. The authority is the cluster's CA, in PEM.
 func Objects(set string, settings *config.Settings, authority []byte) ([]byte, error) {
 	server := "https://" + settings.Cluster.Endpoint(settings.Init.LocalAPIEndpoint)

@@ -161,6 +161,9 @@ func Addon(ctx context.Context, settings *config.Settings, name string, out io.W
 		return err
 	}
 	h := &host{Run: settings.Init.Run, settings: settings, out: out}
+	if name == manifest.MetricsServer {
+		return h.addMetricsServer(ctx)
+	}
 	sets := h.addons()
 	if name != "all" {
 		if !slices.Contains(sets, name) {

@@ -49,7 +49,7 @@ func Open(o Options) (*Bucket, error) {
 	b := &Bucket{base: strings.TrimRight(o.URL, "/") + "/", keys: credentials.NewEnvAWS()}
 	b.name, b.prefix, _ = strings.Cut(strings.Trim(u.Path, "/")+"/", "/")
 	if o.CredentialsFile != "" {
-		b.keys = credentials.NewFileAWSCredentials(o.CredentialsFile, "")
+		b.keys = credentials.New(keyFile(o.CredentialsFile))
 	}
 	if keys, err := b.keys.GetWithContext(nil); err != nil {
 		return nil, fmt.Errorf("--s3-credentials-file: %w", err)
