@@ -18,12 +18,12 @@ func (s ExitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
 // New returns the whole command tree.
 func New() *cobra.Command {
 	root := group("kermoadm", "Make and look after Kermo clusters",
-		initCommand(), joinCommand(), resetCommand(), tokenCommand(), certsCommand(), kubeconfigCommand(), upgradeCommand(), adoptCommand(), agentCommand(), localCommand(), whyCommand(),
+		initCommand(), joinCommand(), resetCommand(), tokenCommand(), certsCommand(), kubeconfigCommand(), upgradeCommand(), adoptCommand(),
+		backupCommand(), restoreCommand(), agentCommand(), localCommand(), doctorCommand(), whyCommand(),
 		&cobra.Command{Use: "version", Short: "Print the version", Args: cobra.NoArgs, Run: func(cmd *cobra.Command, _ []string) {
 			fmt.Fprintln(cmd.OutOrStdout(), "kermoadm", version.Full)
 		}},
 	)
-	root.AddCommand(doctorCommand())
 	root.Version = version.Full
 	root.SetVersionTemplate("kermoadm {{.Version}}\n")
 	// Declared here so that cobra does not give it -v, which is verbosity everywhere else.

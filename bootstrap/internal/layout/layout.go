@@ -23,6 +23,10 @@ const (
 
 	// HostSettings is what a control-plane host was made with, for use without the API.
 	HostSettings = Kubernetes + "/kermoadm.yaml"
+	// StoppedEtcd is etcd's manifest between `kermoadm restore stop` and the restore.
+	StoppedEtcd = Kubernetes + "/etcd-stopped.yaml"
+	// RestoreMark says which restore was begun, so that only the same command goes on from it.
+	RestoreMark = Kubernetes + "/restoring"
 
 	Kubelet           = "/var/lib/kubelet"
 	KubeletConfig     = Kubelet + "/config.yaml"

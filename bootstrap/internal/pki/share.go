@@ -7,7 +7,9 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 
 	"kermo.dev/bootstrap/internal/files"
@@ -37,6 +39,9 @@ func (s Store) shared() map[string]string {
 	}
 	return paths
 }
+
+// SharedPaths lists the files that all control-plane nodes have in common.
+func (s Store) SharedPaths() []string { return slices.Sorted(maps.Values(s.shared())) }
 
 // The format is kubeadm's: AES-GCM, with the nonce in front.
 func sealer(certificateKey string) (cipher.AEAD, error) {

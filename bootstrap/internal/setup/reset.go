@@ -87,6 +87,7 @@ func Reset(ctx context.Context, settings *config.Settings, run config.Run, out i
 	for _, path := range []string{
 		layout.AdminKubeconfig, layout.SuperAdminKubeconfig, layout.ControllerKubeconfig,
 		layout.SchedulerKubeconfig, layout.KubeletKubeconfig, layout.BootstrapKubeconfig, layout.AgentKubeconfig, layout.HostSettings,
+		layout.StoppedEtcd, layout.RestoreMark,
 	} {
 		if err := files.Remove(path); err != nil {
 			return err
@@ -108,8 +109,9 @@ func Reset(ctx context.Context, settings *config.Settings, run config.Run, out i
 // etcdFlags returns those of this host's etcd, if it has one.
 func (h *host) etcdFlags() (map[string]string, error) {
 	flags, pod := map[string]string{}, &corev1.Pod{}
-	if files.Exists(layout.Manifest(manifest.Etcd)) {
-		if _, err := configfile.Load(layout.Manifest(manifest.Etcd), pod); err != nil {
+	paths := []string{layout.Manifest(manifest.Etcd), layout.StoppedEtcd}
+	if found := slices.IndexFunc(paths, files.Exists); found >= 0 {
+		if _, err := configfile.Load(paths[found], pod); err != nil {
 			return nil, err
 		}
 	} else if h.asUnits() && h.settings.Cluster.Etcd.Local != nil {
