@@ -87,6 +87,14 @@ func TestContainerWaitsAndSaysWhatIsMissing(t *testing.T) {
 	s.delete("needy")
 }
 
+func TestVariablesThatDoubleEachOtherAreRefused(t *testing.T) {
+	s := onCommonNode(t)
+	s.create("doubling", `containers: [{env: [{name: A, value: x}`+strings.Repeat(`, {name: A, value: $(A)$(A)}`, 28)+`]}]`)
+	pod := s.await("doubling", "cannot be configured", waiting("CreateContainerConfigError"))
+	s.contains("the message", first(pod).State.Waiting.Message, "variable A", "over 6 MiB")
+	s.delete("doubling")
+}
+
 func TestVolumesFollowTheirSources(t *testing.T) {
 	s := onCommonNode(t)
 	s.apply(settings)

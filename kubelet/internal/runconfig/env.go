@@ -40,6 +40,7 @@ func (b *Builder) environment(ctx context.Context, pod *corev1.Pod, c *corev1.Co
 			env[from.Prefix+key] = value
 		}
 	}
+	size := 0
 	for _, v := range c.Env {
 		value, found := expand(v.Value, env), true
 		switch from := v.ValueFrom; {
@@ -55,6 +56,9 @@ func (b *Builder) environment(ctx context.Context, pod *corev1.Pod, c *corev1.Co
 		}
 		if err != nil {
 			return nil, fmt.Errorf("variable %s: %w", v.Name, err)
+		}
+		if size += len(value); size > maxExec {
+			return nil, fmt.Errorf("variable %s: the environment is over %d MiB, the most that Linux gives a program", v.Name, maxExec>>20)
 		}
 		if found {
 			env[v.Name] = value
@@ -122,10 +126,14 @@ func addService(env map[string]string, s *corev1.Service) {
 	}
 }
 
+// maxExec is the most that the kernel takes of arguments and environment. References can double a text
+// again and again, so expansion stops just past it: what is cut off could never have been run.
+const maxExec = 6 << 20
+
 // expand replaces $(NAME) where NAME is set, and $$ by $. All else stays as written.
 func expand(text string, env map[string]string) string {
 	var out strings.Builder
-	for {
+	for out.Len() <= maxExec {
 		before, rest, found := strings.Cut(text, "$")
 		out.WriteString(before)
 		if !found {
@@ -143,6 +151,7 @@ func expand(text string, env map[string]string) string {
 		out.WriteByte('$')
 		text = strings.TrimPrefix(rest, "$")
 	}
+	return out.String()
 }
 
 // ExpandCommand expands a probe's command with the container's literal variables, which are all
@@ -157,8 +166,12 @@ func ExpandCommand(command []string, c *corev1.Container) []string {
 
 func expandAll(texts []string, env map[string]string) []string {
 	var out []string
+	size := 0
 	for _, text := range texts {
 		out = append(out, expand(text, env))
+		if size += len(out[len(out)-1]); size > maxExec {
+			break
+		}
 	}
 	return out
 }
