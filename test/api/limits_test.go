@@ -12,7 +12,8 @@ import (
 )
 
 func TestRequestsPastALimitAreRefusedAndStoreNothing(t *testing.T) {
-	cluster := shared(t)
+	t.Parallel()
+	cluster := startCapped(t)
 	maps := cluster.Client(t).CoreV1().ConfigMaps(newNamespace(t, cluster.Client(t), "limits"))
 	before := put(t, maps, "target")
 	const path, yaml, jsonPatch = "/api/v1/namespaces/limits/configmaps", "application/yaml", "application/json-patch+json"

@@ -47,7 +47,8 @@ func parseSpan(text string) (s span, err error) {
 		s.first, _ = netip.ParseAddr(strings.TrimSpace(first))
 		s.last, _ = netip.ParseAddr(strings.TrimSpace(last))
 	}
-	if !s.first.IsGlobalUnicast() || !s.last.IsGlobalUnicast() || s.first.Is4In6() || s.first.Is4() != s.last.Is4() || s.last.Less(s.first) {
+	if !s.first.IsGlobalUnicast() || !s.last.IsGlobalUnicast() || s.first.Is4In6() || s.first.Is4() != s.last.Is4() ||
+		s.first.Zone()+s.last.Zone() != "" || s.last.Less(s.first) {
 		return s, fmt.Errorf("%q is not a range of unicast addresses such as 192.0.2.200-192.0.2.250 or 192.0.2.192/27", text)
 	}
 	return s, nil
