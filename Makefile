@@ -20,6 +20,7 @@ include build/checks.mk
 include build/peer.mk
 include build/prometheus.mk
 include build/vm.mk
+include build/faults.mk
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | sort | expand -t 14

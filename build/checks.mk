@@ -2,7 +2,7 @@
 
 .PHONY: lint test test-unit test-integration test-slow tidy
 PACKAGES := $(MODULES:%=./%/...)
-ALL_TAGS := grpcnotrace,slow,peer,bench,vm
+ALL_TAGS := grpcnotrace,slow,peer,bench,vm,faults
 
 # The suites make namespaces and mounts, so only they run as root; compiling does not.
 go-test-as-root = go test $(if $(SUDO),-exec '$(SUDO) --preserve-env env "PATH=$(PATH):/usr/sbin"') -count=1 -p=1

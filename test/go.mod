@@ -89,6 +89,7 @@ require kermo.dev/staging v0.0.0
 replace kermo.dev/staging => ../staging
 
 require (
+	github.com/anishathalye/porcupine v1.3.1
 	github.com/container-storage-interface/spec v1.14.0
 	github.com/go-logr/logr v1.4.4
 	github.com/gorilla/websocket v1.5.4-0.20250319132907-e064f32e3674

@@ -124,7 +124,8 @@ func TestListsAndTheStartOfWatchesAreChargedByTheirBytes(t *testing.T) {
 		ForceAttemptHTTP2: true, HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 64 << 10},
 	}}
 	for query, want := range map[string]float64{"": 61, "limit=2": 11, "labelSelector=half%3D0": 31, "watch=true": 61} {
-		response := do(client.Get(c.URL + "/api/v1/namespaces/default/configmaps?" + query)).must(t)
+		response, err := client.Get(c.URL + "/api/v1/namespaces/default/configmaps?" + query)
+		harness.Must(t, err)
 		seatsAre("the request with ?"+query+" holds its seats", want)
 		go io.Copy(io.Discard, response.Body) //nolint:errcheck // the watch ends with an error
 		seatsAre("they come back once it is read", 0)

@@ -19,7 +19,7 @@ import (
 )
 
 func TestThreeControlPlanes(t *testing.T) {
-	c := cluster{localcluster.Up(t, localcluster.Options{Workers: 2, Flags: []string{"--control-planes=3"}})}
+	c := cluster{localcluster.Up(t, localcluster.Options{Workers: 2, ControlPlanes: 3})}
 	c.exampleRuns(t)
 	c.awaitWrite(t, "first")
 	c.runSteps(t, []step{

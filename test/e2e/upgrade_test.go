@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"bytes"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,29 +17,6 @@ import (
 	"kermo.dev/test/internal/harness"
 	"kermo.dev/test/internal/localcluster"
 )
-
-// nextTag is as long as this release's, so that an archive can be renamed in place.
-var nextTag = regexp.MustCompile(`\d`).ReplaceAllString(version.Kermo, "9")
-
-// nextRelease makes a folder like bin/ in which every component differs from what runs, and works the same.
-func nextRelease(t *testing.T) string {
-	folder := t.TempDir()
-	for _, name := range []string{
-		"kermoadm", "kermo-kubelet", "containerd", "containerd-shim-runc-v2", "runc", "ctr",
-		"etcd", "kermo-etcd-ops", "kermo-apiserver", "kermo-controller-manager", "kermo-scheduler", "kermo-proxy",
-	} {
-		program, err := os.ReadFile(harness.Bin(t, name))
-		harness.Must(t, err)
-		harness.Must(t, os.WriteFile(filepath.Join(folder, name), append(program, 0), 0o755))
-	}
-	for _, name := range []string{"etcd", "etcd-ops", "apiserver", "controller-manager", "scheduler", "proxy", "netd", "coredns"} {
-		archive, err := os.ReadFile(harness.Bin(t, "images/"+name+".tar"))
-		harness.Must(t, err)
-		image := `"localhost/kermo/` + name + ":"
-		harness.WriteFile(t, filepath.Join(folder, "images", name+".tar"), bytes.ReplaceAll(archive, []byte(image+version.Kermo), []byte(image+nextTag)))
-	}
-	return folder
-}
 
 func linkTree(t *testing.T, to, from string) {
 	harness.Must(t, os.MkdirAll(filepath.Dir(to), 0o755))
@@ -105,7 +81,7 @@ func (c cluster) deployExample(t *testing.T) {
 func TestUpgrade(t *testing.T) {
 	c := cluster{localcluster.Up(t, localcluster.Options{Workers: 1})}
 	c.deployExample(t)
-	next := nextRelease(t)
+	next := localcluster.NextRelease(t, t.TempDir())
 	t.Run("every component goes up and back", func(t *testing.T) {
 		c.underLoad(t, func() { c.withRelease(t, next, "next", "cp1", "w1").upAndBack(t) })
 	})
@@ -162,7 +138,7 @@ func (u upgrader) upAndBack(t *testing.T) {
 	u.Exec(t, "cp1", "kermo-etcd-ops", "snapshot", "verify", regexp.MustCompile(`/\S+\.db`).FindString(out))
 	u.run(t, "w1", "apply")
 	mustContain(t, u.run(t, "cp1", "apply"), "[etcd] is up to date", "[proxy] is healthy")
-	u.awaitRunning(t, nextTag, u.release)
+	u.awaitRunning(t, localcluster.NextTag, u.release)
 	mustContain(t, u.Exec(t, "cp1", "cat", "/etc/kubernetes/manifests/kube-scheduler.yaml"), edit)
 
 	u.run(t, "w1", "rollback")
@@ -208,7 +184,7 @@ func (u upgrader) rollsItselfBack(t *testing.T) {
 
 func (c cluster) holderIsUpgraded(t *testing.T) {
 	holder := c.holder(t)
-	u := c.withRelease(t, nextRelease(t), "next", holder)
+	u := c.withRelease(t, localcluster.NextRelease(t, t.TempDir()), "next", holder)
 	writes := startTraffic(t, "writes", 200*time.Millisecond, c.adminWriter(t, true))
 	c.underLoad(t, func() {
 		u.run(t, holder, "apply", "--component=etcd")

@@ -155,7 +155,7 @@ func (c wholeCluster) runWeb(t *testing.T) {
 }
 
 func TestAClusterOfThreeComesBackUnderItsRunningPods(t *testing.T) {
-	c := wholeCluster{localcluster.Up(t, localcluster.Options{Workers: 1, Flags: []string{"--control-planes=3"}})}
+	c := wholeCluster{localcluster.Up(t, localcluster.Options{Workers: 1, ControlPlanes: 3})}
 	planes := []string{"cp1", "cp2", "cp3"}
 	c.runWeb(t)
 	c.Kubectl(t, "create", "secret", "generic", "kept", "--from-literal=a=b")

@@ -20,7 +20,7 @@ var planes = []string{"cp1", "cp2", "cp3"}
 // TestHACluster has everything share one cluster. Its last steps break that for good.
 func TestHACluster(t *testing.T) {
 	c := localcluster.Up(t, localcluster.Options{
-		Workers: 1, Flags: []string{"--control-planes=3"},
+		Workers: 1, ControlPlanes: 3,
 		// A kubelet has the metrics of a serving certificate only if the cluster signs it.
 		Config: "{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, serverTLSBootstrap: true}",
 	})

@@ -20,6 +20,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"k8s.io/client-go/kubernetes"
@@ -35,7 +36,8 @@ const DemoImage = "localhost/kermo/demo:" + version.Kermo
 
 // Options shape a cluster.
 type Options struct {
-	Workers int
+	// ControlPlanes is 1 unless it is set.
+	ControlPlanes, Workers int
 	// Uplink lets the nodes reach the suite's own network, such as harness.HostIP.
 	Uplink bool
 	// Config is a configuration file for `kermoadm init`.
@@ -44,12 +46,16 @@ type Options struct {
 	Upstream []string
 	// Flags are more flags for `local up`.
 	Flags []string
+	// Prepare is called before anything runs, as to give the nodes their disks.
+	Prepare func(*Cluster)
 }
 
 // Cluster is a running local cluster.
 type Cluster struct {
 	Dir        string
 	Kubeconfig string
+
+	inits sync.Map // a node, to the /proc folder in which it was last found
 }
 
 // Up starts a cluster, and returns when it is ready for pods.
@@ -69,12 +75,20 @@ func Up(t testing.TB, options Options) *Cluster {
 		}
 		c.Local(t, "down")
 	})
-	args := append([]string{"--workers", strconv.Itoa(options.Workers), "--offline=" + strconv.FormatBool(!options.Uplink)}, options.Flags...)
+	planes := max(options.ControlPlanes, 1)
+	args := append([]string{
+		"--control-planes", strconv.Itoa(planes), "--workers", strconv.Itoa(options.Workers), "--offline=" + strconv.FormatBool(!options.Uplink),
+	}, options.Flags...)
 	if options.Config != "" {
 		args = append(args, "--config", harness.WriteFile(t, filepath.Join(t.TempDir(), "config.yaml"), options.Config))
 	}
 	if folder := standIns(t, options.Upstream); folder != "" {
 		args = append(args, "--overrides", folder)
+	}
+	if options.Prepare != nil {
+		// Without this, `up` would take what Prepare makes for someone else's files.
+		harness.WriteFile(t, filepath.Join(dir, "cluster.json"), fmt.Sprintf(`{"version": 1, "controlPlanes": %d, "offline": %t}`, planes, !options.Uplink))
+		options.Prepare(c)
 	}
 	c.Local(t, "up", args...)
 	return c

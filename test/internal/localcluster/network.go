@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -22,20 +23,48 @@ import (
 // Proc returns the /proc folder of a running node's first process.
 func (c *Cluster) Proc(t testing.TB, node string) string {
 	t.Helper()
-	disk, err := os.Stat(c.OnDisk(node, "/"))
+	process, err := c.findProc(node)
 	harness.Must(t, err)
-	processes, _ := filepath.Glob("/proc/[0-9]*")
-	for _, process := range processes {
-		root, err := os.Stat(process + "/root")
-		if command, _ := os.ReadFile(process + "/cmdline"); err == nil && os.SameFile(root, disk) && strings.Contains(string(command), "node-init") {
-			return process
-		}
-	}
-	t.Fatalf("%s is not running", node)
-	return ""
+	return process
 }
 
-// Transport makes a new connection for each request, from a node's own network. URLs must name addresses.
+func (c *Cluster) findProc(node string) (string, error) {
+	disk, err := os.Stat(c.OnDisk(node, "/"))
+	if err != nil {
+		return "", err
+	}
+	isInit := func(process string) bool {
+		if root, err := os.Stat(process + "/root"); err != nil || !os.SameFile(root, disk) {
+			return false
+		}
+		command, _ := os.ReadFile(process + "/cmdline")
+		return strings.Contains(string(command), "node-init")
+	}
+	if known, ok := c.inits.Load(node); ok && isInit(known.(string)) {
+		return known.(string), nil
+	}
+	processes, _ := filepath.Glob("/proc/[0-9]*")
+	if at := slices.IndexFunc(processes, isInit); at >= 0 {
+		c.inits.Store(node, processes[at])
+		return processes[at], nil
+	}
+	return "", fmt.Errorf("%s is not running", node)
+}
+
+// Dial makes a TCP connection from a node's own network. The address must be a literal one.
+func (c *Cluster) Dial(ctx context.Context, node, address string) (conn net.Conn, err error) {
+	process, err := c.findProc(node)
+	if err != nil {
+		return nil, err
+	}
+	err = InNetwork(process+"/ns/net", func() (err error) {
+		conn, err = (&net.Dialer{Timeout: 2 * time.Second}).DialContext(ctx, "tcp", address)
+		return err
+	})
+	return conn, err
+}
+
+// Transport makes a new connection for each request, from a running node's own network. URLs must name addresses.
 func (c *Cluster) Transport(t testing.TB, node string) *http.Transport {
 	t.Helper()
 	return TransportOf(c.Proc(t, node))
@@ -60,7 +89,7 @@ func (c *Cluster) NeighbourTransport(t testing.TB) *http.Transport {
 func TransportOf(process string) *http.Transport {
 	namespace := process + "/ns/net"
 	dial := func(ctx context.Context, network, address string) (conn net.Conn, err error) {
-		err = inNetwork(namespace, func() (err error) {
+		err = InNetwork(namespace, func() (err error) {
 			conn, err = (&net.Dialer{Timeout: 2 * time.Second}).DialContext(ctx, network, address)
 			return err
 		})
@@ -69,7 +98,8 @@ func TransportOf(process string) *http.Transport {
 	return &http.Transport{DialContext: dial, DisableKeepAlives: true}
 }
 
-func inNetwork(namespace string, work func() error) error {
+// InNetwork runs work in the network namespace at a path. Goroutines that it starts stay outside.
+func InNetwork(namespace string, work func() error) error {
 	target, err := os.Open(namespace)
 	if err != nil {
 		return err
