@@ -38,7 +38,7 @@ spec:
       failureThreshold: 8
       httpGet:
         host: 127.0.0.1
-        path: /livez
+        path: /livez?exclude=serializable_read
         port: 2381
         scheme: HTTP
       periodSeconds: 10
@@ -61,7 +61,7 @@ spec:
       failureThreshold: 240
       httpGet:
         host: 127.0.0.1
-        path: /livez
+        path: /livez?exclude=serializable_read
         port: 2381
         scheme: HTTP
       periodSeconds: 1

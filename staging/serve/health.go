@@ -17,6 +17,9 @@ const checkTimeout = 5 * time.Second
 // Health answers /livez, /readyz and /healthz, with ?verbose, ?exclude=NAME and /readyz/NAME.
 // The zero value is ready for use and has the check "ping".
 type Health struct {
+	// HealthzIsLivez is for a daemon whose upstream twin leaves readiness out of /healthz, which manifests probe for liveness.
+	HealthzIsLivez bool
+
 	mu     sync.RWMutex
 	checks []check
 }
@@ -56,7 +59,7 @@ func (h *Health) selected(endpoint, name string) []check {
 	defer h.mu.RUnlock()
 	ping := check{name: "ping", run: func(context.Context) error { return nil }}
 	return slices.DeleteFunc(append([]check{ping}, h.checks...), func(c check) bool {
-		return c.readiness && endpoint == "livez" || name != "" && name != c.name
+		return c.readiness && (endpoint == "livez" || endpoint == "healthz" && h.HealthzIsLivez) || name != "" && name != c.name
 	})
 }
 

@@ -14,6 +14,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
 
 	"kermo.dev/test/internal/harness"
 	"kermo.dev/test/internal/localcluster"
@@ -86,6 +87,15 @@ func (s *site) writesAreRefusedWithoutQuorum(t *testing.T) {
 		}
 		_, err = s.get(workers[0], webURL)
 		harness.Must(t, err)
+		// The last member is unready, but must pass the probe that decides whether it is killed.
+		var pod corev1.Pod
+		manifest, err := os.ReadFile(s.OnDisk(controlPlanes[0], "/etc/kubernetes/manifests/etcd.yaml"))
+		harness.Must(t, errors.Join(err, yaml.Unmarshal(manifest, &pod)))
+		etcd, transport := pod.Spec.Containers[0], s.Transport(t, controlPlanes[0])
+		_, dead := localcluster.Get(transport, "http://127.0.0.1:2381"+etcd.LivenessProbe.HTTPGet.Path)
+		if _, unready := localcluster.Get(transport, "http://127.0.0.1:2381"+etcd.ReadinessProbe.HTTPGet.Path); dead != nil || unready == nil {
+			t.Errorf("its liveness probe gives %v, and its readiness probe %v", dead, unready)
+		}
 	})
 	harness.Eventually(t, "the earlier write is back", func() error {
 		_, err := localcluster.Run(s.KubectlCommand(t, "get", "configmap", "before", "--request-timeout=5s"))

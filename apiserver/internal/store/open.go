@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -64,17 +65,26 @@ func Open(o Options, log *zap.Logger) (*Store, error) {
 		}
 		config.TLS = tlsConfig
 	}
-	client, err := clientv3.New(config)
+	var client *clientv3.Client
+	rotation, err := newRotation(&config)
+	if err == nil {
+		client, err = clientv3.New(config)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("connecting to etcd at %s: %w", strings.Join(o.Servers, ","), err)
 	}
 	prefix := strings.TrimSuffix(path.Join("/", o.Prefix), "/") + "/"
-	return &Store{client: client, prefix: prefix, log: log, leases: map[time.Duration]*sharedLease{}}, nil
+	return &Store{client: client, rotation: rotation, prefix: prefix, log: log, leases: map[time.Duration]*sharedLease{}}, nil
 }
 
 // Run compacts etcd at an interval, unless that is 0, and closes the store when ctx ends.
 func (s *Store) Run(ctx context.Context, compactionInterval time.Duration) {
+	var steering sync.WaitGroup
+	if s.rotation != nil {
+		steering.Go(func() { s.rotation.run(ctx, s.client, s.log) })
+	}
 	s.compact(ctx, compactionInterval)
 	<-ctx.Done()
+	steering.Wait()
 	_ = s.client.Close() // it reports only that its own context was cancelled
 }

@@ -21,9 +21,10 @@ const callTimeout = 10 * time.Second
 
 // Store is one etcd cluster. Keys are relative to its prefix: "pods/default/web".
 type Store struct {
-	client *clientv3.Client
-	prefix string // ends in a slash
-	log    *zap.Logger
+	client   *clientv3.Client
+	rotation *rotation // nil with a single member
+	prefix   string    // ends in a slash
+	log      *zap.Logger
 
 	leaseMu sync.Mutex
 	leases  map[time.Duration]*sharedLease

@@ -19,6 +19,9 @@ func (c ControlPlane) ClientURL() string {
 	return "https://" + net.JoinHostPort(c.Endpoint.AdvertiseAddress, "2379")
 }
 
+// etcdLiveness reads nothing: a read waits for a defragmentation, which a kill would only make start again.
+const etcdLiveness = "/livez?exclude=serializable_read"
+
 // Etcd returns etcd's static pod. It joins the members of initialCluster, or founds a cluster if that is empty.
 func (c ControlPlane) Etcd(initialCluster string) *corev1.Pod {
 	etcd := c.Cluster.Etcd.Local
@@ -53,7 +56,7 @@ func (c ControlPlane) Etcd(initialCluster string) *corev1.Pod {
 		flags: flags, volumes: []config.Volume{data, folder("etcd-certs", c.pki("etcd"))},
 		extra:       config.Daemon{ExtraArgs: etcd.ExtraArgs, ExtraEnvs: etcd.ExtraEnvs},
 		annotations: map[string]string{EtcdURLAnnotation: clientURL},
-		health:      health{scheme: corev1.URISchemeHTTP, host: loopback, port: 2381, live: "/livez", ready: "/readyz"},
+		health:      health{scheme: corev1.URISchemeHTTP, host: loopback, port: 2381, live: etcdLiveness, ready: "/readyz"},
 	}.pod()
 }
 

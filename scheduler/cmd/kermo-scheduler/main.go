@@ -57,6 +57,7 @@ func (o *options) run(ctx context.Context, log *zap.Logger) error {
 	metrics := live.NewMetrics(server.Registry)
 
 	var leading atomic.Pointer[live.Scheduler]
+	server.Health.HealthzIsLivez = true
 	server.Health.AddReady("sched-handler-sync", func(context.Context) error {
 		if s := leading.Load(); s != nil {
 			return s.Ready()
