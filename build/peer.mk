@@ -2,7 +2,7 @@
 
 PEER_VERSION := 1.34.3
 export KERMO_PEER_DIR ?= $(CURDIR)/.cache/peer/bin
-.PHONY: peer test-peer bench
+.PHONY: peer test-peer bench bench-scale
 
 peer: ## install upstream's binaries and real clients into .cache/peer, with micromamba
 	@[ -x "$$KERMO_PEER_DIR/kube-apiserver" ] && exit; \
@@ -19,4 +19,8 @@ test-peer: packages build-core peer ## run the black-box suites with the tests t
 	KERMO_PEER=kubelet $(go-test-as-root) -tags=grpcnotrace,slow -timeout=30m -skip=AmidCrashes ./test/kubelet
 
 bench: packages build-core peer ## measure beside upstream; BENCH=PATTERN picks some of the runs
-	$(go-test-as-root) -tags=grpcnotrace,bench -timeout=180m -v -run='$(BENCH)' ./test/bench/...
+	@[ -n "$$KERMO_CORPUS" ] || echo "skipping the workload with other projects' CRDs: KERMO_CORPUS is not set"
+	$(go-test-as-root) -tags=grpcnotrace,bench -timeout=180m -v -run='$(BENCH)' -skip='TestScale$(if $(KERMO_CORPUS),,|WithDefinitions)' ./test/bench
+
+bench-scale: packages build-core peer ## grow a cluster to 5,000 simulated nodes, and upstream's as far as it gets
+	$(go-test-as-root) -tags=grpcnotrace,bench -timeout=240m -v -run=TestScale ./test/bench

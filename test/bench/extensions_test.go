@@ -18,7 +18,7 @@ func corpusDefinitions(t *testing.T) (definitions []string) {
 	dir := os.Getenv("KERMO_CORPUS")
 	expected, err := os.ReadFile(filepath.Join(dir, "expected.tsv"))
 	if err != nil {
-		t.Skipf("there is no corpus; set KERMO_CORPUS: %v", err)
+		t.Fatalf("set KERMO_CORPUS to a folder of manifests, with an expected.tsv that lists them: %v", err)
 	}
 	for line := range strings.Lines(string(expected)) {
 		name, _, _ := strings.Cut(line, "\t")

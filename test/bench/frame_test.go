@@ -68,18 +68,23 @@ func scaled(t testing.TB, full int) int {
 	return max(1, int(float64(full)*setting(t, "KERMO_BENCH_SCALE", 1)))
 }
 
-// compare runs a workload on upstream and on Kermo in turn, and prints the table of its figures.
-// Each run is a subtest, so all that it started is gone before the next begins.
-func compare(t *testing.T, figures []figure, workload func(t *testing.T, r *run)) {
-	sides := []harness.Impl{harness.Upstream, harness.Kermo}
-	if only := harness.Impl(os.Getenv("KERMO_BENCH_ONLY")); slices.Contains(sides, only) {
-		sides = []harness.Impl{only}
+// sides returns the implementations to run.
+func sides(t *testing.T) []harness.Impl {
+	both := []harness.Impl{harness.Upstream, harness.Kermo}
+	if only := harness.Impl(os.Getenv("KERMO_BENCH_ONLY")); slices.Contains(both, only) {
+		return []harness.Impl{only}
 	} else if only != "" {
 		t.Fatalf("KERMO_BENCH_ONLY is %q, but must be kermo or upstream", only)
 	}
+	return both
+}
+
+// compare runs a workload on upstream and on Kermo in turn, and prints the table of its figures.
+// Each run is a subtest, so all that it started is gone before the next begins.
+func compare(t *testing.T, figures []figure, workload func(t *testing.T, r *run)) {
 	samples := map[harness.Impl]map[string][]float64{harness.Upstream: {}, harness.Kermo: {}}
 	for round := range max(1, int(setting(t, "KERMO_BENCH_ROUNDS", 3))) {
-		for _, impl := range sides {
+		for _, impl := range sides(t) {
 			r := &run{impl, map[string]float64{}}
 			if !t.Run(fmt.Sprintf("%s-%d", impl, round+1), func(t *testing.T) { workload(t, r) }) {
 				t.FailNow()

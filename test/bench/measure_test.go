@@ -39,12 +39,18 @@ func memory(t testing.TB, pid int) float64 { return statusBytes(t, pid, "VmRSS")
 // peakMemory returns the most bytes that a process has had resident.
 func peakMemory(t testing.TB, pid int) float64 { return statusBytes(t, pid, "VmHWM") }
 
-func statusBytes(t testing.TB, pid int, field string) (kilobytes float64) {
+func statusBytes(t testing.TB, pid int, field string) float64 {
 	t.Helper()
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	harness.Must(t, err)
-	_, rest, _ := strings.Cut(string(status), field+":")
-	_, err = fmt.Sscanf(rest, "%f kB", &kilobytes)
+	return bytesIn(t, status, field)
+}
+
+// bytesIn reads a "FIELD: N kB" line of a file in /proc.
+func bytesIn(t testing.TB, text []byte, field string) (kilobytes float64) {
+	t.Helper()
+	_, rest, _ := strings.Cut(string(text), field+":")
+	_, err := fmt.Sscanf(rest, "%f kB", &kilobytes)
 	harness.Must(t, err)
 	return kilobytes * 1024
 }
