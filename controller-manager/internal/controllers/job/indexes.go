@@ -1,11 +1,8 @@
 package job
 
 import (
-	"fmt"
-	"maps"
 	"slices"
 	"strconv"
-	"strings"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -16,52 +13,6 @@ import (
 )
 
 const indexKey = batchv1.JobCompletionIndexAnnotation // also a label
-
-// indexes is a set of completion indexes, written as "1,3-5".
-type indexes map[int]bool
-
-// parseIndexes leaves out the indexes at or above the limit, which a Job that was scaled down no longer has.
-func parseIndexes(text string, limit int32) indexes {
-	set := indexes{}
-	for part := range strings.SplitSeq(text, ",") {
-		from, to, isRange := strings.Cut(part, "-")
-		if !isRange {
-			to = from
-		}
-		first, firstErr := strconv.Atoi(from)
-		last, lastErr := strconv.Atoi(to)
-		for i := first; firstErr == nil && lastErr == nil && i <= last && i < int(limit); i++ {
-			set[i] = true
-		}
-	}
-	return set
-}
-
-func (set indexes) String() string {
-	var parts []string
-	for sorted := slices.Sorted(maps.Keys(set)); len(sorted) > 0; {
-		run := 1
-		for set[sorted[0]+run] {
-			run++
-		}
-		if run < 3 {
-			run, parts = 1, append(parts, strconv.Itoa(sorted[0]))
-		} else {
-			parts = append(parts, fmt.Sprintf("%d-%d", sorted[0], sorted[run-1]))
-		}
-		sorted = sorted[run:]
-	}
-	return strings.Join(parts, ",")
-}
-
-func (set indexes) shared(other indexes) (count int) {
-	for i := range set {
-		if other[i] {
-			count++
-		}
-	}
-	return count
-}
 
 // indexOf returns a pod's completion index, or -1.
 func indexOf(pod *corev1.Pod) int {
@@ -77,7 +28,7 @@ func (s *pass) indexed() bool {
 
 // open reports whether an index still needs a pod to succeed.
 func (s *pass) open(index int) bool {
-	return index >= 0 && index < int(*s.job.Spec.Completions) && !s.completed[index] && !s.failedIndexes[index]
+	return index >= 0 && index < int(*s.job.Spec.Completions) && !s.completed.has(index) && !s.failedIndexes.has(index)
 }
 
 // countIndexes records which indexes the ended pods have completed, or failed for good.
@@ -87,10 +38,10 @@ func (s *pass) countIndexes(ended []*corev1.Pod) {
 	s.failedIndexes = parseIndexes(ptr.Deref(s.status.FailedIndexes, ""), *spec.Completions)
 	for _, pod := range ended {
 		if pod.Status.Phase == corev1.PodSucceeded && s.open(indexOf(pod)) {
-			s.completed[indexOf(pod)] = true
+			s.completed.add(indexOf(pod))
 		}
 	}
-	s.status.CompletedIndexes, s.status.Succeeded = s.completed.String(), int32(len(s.completed))
+	s.status.CompletedIndexes, s.status.Succeeded = s.completed.String(), int32(s.completed.count())
 	if spec.BackoffLimitPerIndex == nil {
 		return
 	}
@@ -98,7 +49,7 @@ func (s *pass) countIndexes(ended []*corev1.Pod) {
 		action, _ := s.failureAction(pod)
 		counted, _ := s.failuresAfter(pod)
 		if s.open(indexOf(pod)) && (action == batchv1.PodFailurePolicyActionFailIndex || counted > int(*spec.BackoffLimitPerIndex)) {
-			s.failedIndexes[indexOf(pod)] = true
+			s.failedIndexes.add(indexOf(pod))
 		}
 	}
 	s.status.FailedIndexes = new(s.failedIndexes.String())
@@ -131,13 +82,14 @@ func (s *pass) carriesFailureCount(pod *corev1.Pod) bool {
 }
 
 // createIndexed creates pods for the lowest open indexes that are not taken.
-func (s *pass) createIndexed(count int, taken indexes) {
+func (s *pass) createIndexed(count int, taken map[int]bool) {
 	failures := map[int][]*corev1.Pod{}
 	for _, pod := range workload.Where(s.pods, s.hasFailed) {
 		failures[indexOf(pod)] = append(failures[indexOf(pod)], pod)
 	}
 	perIndex := s.job.Spec.BackoffLimitPerIndex != nil
-	for index := 0; index < int(*s.job.Spec.Completions) && count > 0; index++ {
+	next := func(index int) int { return s.failedIndexes.firstFree(s.completed.firstFree(index)) }
+	for index := next(0); index < int(*s.job.Spec.Completions) && count > 0; index = next(index + 1) {
 		if !s.open(index) || taken[index] {
 			continue
 		}

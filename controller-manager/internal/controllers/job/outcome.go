@@ -82,7 +82,7 @@ func (s *pass) clock() {
 }
 
 func (s *pass) failure() (reason, message string) {
-	spec, failedIndexes := &s.job.Spec, int32(len(s.failedIndexes))
+	spec, failedIndexes := &s.job.Spec, int32(s.failedIndexes.count())
 	var restarts int32
 	if spec.Template.Spec.RestartPolicy == corev1.RestartPolicyOnFailure {
 		for _, pod := range s.active {
@@ -118,10 +118,10 @@ func (s *pass) pastDeadline() bool {
 func (s *pass) success() (reason, message string) {
 	if policy := s.job.Spec.SuccessPolicy; policy != nil {
 		for i, rule := range policy.Rules {
-			have, need := len(s.completed), 0
+			have, need := s.completed.count(), 0
 			if rule.SucceededIndexes != nil {
 				listed := parseIndexes(*rule.SucceededIndexes, *s.job.Spec.Completions)
-				have, need = listed.shared(s.completed), len(listed)
+				have, need = listed.shared(s.completed), listed.count()
 			}
 			if rule.SucceededCount != nil {
 				need = int(*rule.SucceededCount)

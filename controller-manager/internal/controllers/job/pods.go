@@ -36,7 +36,7 @@ func (s *pass) resize() {
 	ranked := workload.CheapestToLose(s.Plan, s.active, len(s.active), 0)
 	ranked = append(workload.Where(ranked, func(pod *corev1.Pod) bool { return !tracked(pod) }), workload.Where(ranked, tracked)...)
 	var surplus []*corev1.Pod
-	kept, taken := 0, indexes{}
+	kept, taken := 0, map[int]bool{}
 	for _, pod := range slices.Backward(ranked) {
 		index := indexOf(pod)
 		if kept >= want || s.indexed() && (!s.open(index) || taken[index]) {
