@@ -20,9 +20,10 @@ test: test-unit test-integration ## run the unit, integration and end-to-end tes
 test-unit: packages bin/etcd ## run the tests inside each module
 	go test $(filter-out ./test/...,$(PACKAGES))
 
+# These suites mostly wait for their clusters, so two run at a time.
 test-integration: packages build-core ## run the black-box suites of test/
 	@[ -n "$$KERMO_CORPUS" ] || echo "skipping the test of other projects' manifests: KERMO_CORPUS is not set"
-	$(go-test-as-root) -timeout=20m ./test/...
+	$(go-test-as-root) -p=2 -timeout=20m ./test/...
 
 # The tests' own operator, apart from the images that every node gets.
 bin/test/operator.tar: bin/mkimage FORCE
