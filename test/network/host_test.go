@@ -209,11 +209,12 @@ func seenAs(t testing.TB, a answer, want ...netip.Addr) {
 	t.Errorf("%s saw the client as %s, want one of %v", a.server, a.client, want)
 }
 
+// isRefused wants the refusal before TCP sends its second SYN, a second after the first.
 func (h *host) isRefused(t testing.TB, protocol, address string) {
 	t.Helper()
 	harness.Eventually(t, fmt.Sprintf("%s is refused at %s/%s", h.name, address, protocol), func() error {
 		// A datagram that the host's own rules reject fails on sending.
-		if a, err := h.ask(protocol, address, likely); !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, syscall.EPERM) {
+		if a, err := h.ask(protocol, address, likely/2); !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, syscall.EPERM) {
 			return errors.Join(fmt.Errorf("got %v", a), err)
 		}
 		return nil

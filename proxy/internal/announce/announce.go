@@ -302,8 +302,12 @@ func guardRules(addresses []netip.Addr) (part nft.Part) {
 	}
 	const opening = "meta l4proto { tcp, udp, sctp } ct state new "
 	part.Sets = []nft.Set{{Name: "addresses-ip", Spec: "type ipv4_addr"}, {Name: "addresses-ip6", Spec: "type ipv6_addr"}}
-	part.Chains = []nft.Chain{{Name: "input", Hook: "type filter hook input priority 110", Rules: []string{
-		opening + "ip daddr @addresses-ip reject", opening + "ip6 daddr @addresses-ip6 reject"}}}
+	part.Chains = []nft.Chain{
+		// TCP gets a reset: ICMP errors are rate-limited, and an IPv6 client may heed one only on its second SYN.
+		{Name: "refuse", Rules: []string{"meta l4proto tcp reject with tcp reset", "reject"}},
+		{Name: "input", Hook: "type filter hook input priority 110", Rules: []string{
+			opening + "ip daddr @addresses-ip goto refuse", opening + "ip6 daddr @addresses-ip6 goto refuse"}},
+	}
 	for _, addr := range addresses {
 		set := part.Sets[0]
 		if addr.Is6() {
