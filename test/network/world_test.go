@@ -92,7 +92,9 @@ var theWorld = harness.Shared(func(t testing.TB) *world {
 		harness.Must(t, os.WriteFile("/proc/sys/net/"+name, []byte(value), 0))
 	}
 	for subnet := 1; subnet <= 2; subnet++ {
-		route(t, "link add lan%[1]d up type bridge mcast_snooping 0\naddr add 10.0.%[1]d.1/24 dev lan%[1]d\naddr add fd00:%[1]d::1/64 dev lan%[1]d", subnet)
+		// Without an address of its own, a bridge takes its lowest port's, and each change cuts hosts off for half a minute.
+		route(t, "link add lan%[1]d address 02:00:00:00:00:0%[1]d up type bridge mcast_snooping 0", subnet)
+		route(t, "addr add 10.0.%[1]d.1/24 dev lan%[1]d\naddr add fd00:%[1]d::1/64 dev lan%[1]d", subnet)
 	}
 	// What no rule translates ends here in silence, so that it cannot pass for a refusal.
 	route(t, "route add blackhole default\nroute add blackhole ::/0")
