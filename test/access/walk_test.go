@@ -107,7 +107,9 @@ func verdicts(clients []*http.Client, url, route string) (string, error) {
 	var marks string
 	for _, client := range clients {
 		var body string
-		if method != "GET" {
+		if method == "DELETE" {
+			body = `{"dryRun":["All"]}` // upstream gives no verdict on malformed options
+		} else if method != "GET" {
 			body = "{" // malformed, so that nothing is changed
 		}
 		r, err := http.NewRequestWithContext(context.Background(), method, url+target, strings.NewReader(body))
