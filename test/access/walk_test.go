@@ -175,7 +175,9 @@ func TestEveryRouteLetsInWhomUpstreamDoes(t *testing.T) {
 
 	// The daemons' own ports ask the apiserver, and open only their health checks.
 	serving := []string{"--tls-cert-file=" + c.PKI("apiserver.crt"), "--tls-private-key-file=" + c.PKI("apiserver.key")}
-	for _, daemon := range []*harness.Daemon{c.StartScheduler(t, harness.Default, serving...), c.StartControllerManager(t, harness.Default, serving...)} {
+	for _, daemon := range []*harness.Daemon{
+		c.StartScheduler(t, harness.Default, serving...), c.StartControllerManager(t, harness.Default, serving...), c.StartCloudControllerManager(t, serving...),
+	} {
 		var own []string
 		for _, other := range otherPaths {
 			if !slices.ContainsFunc([]string{"/api", "/openapi", "/version"}, func(open string) bool { return strings.HasPrefix(other, open) }) {

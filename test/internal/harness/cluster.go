@@ -173,6 +173,17 @@ func (s *APIServer) NewControllerManager(t testing.TB, impl Impl, flags ...strin
 	return d
 }
 
+// StartCloudControllerManager starts Kermo's as the administrator, since no default role is bound to it.
+func (s *APIServer) StartCloudControllerManager(t testing.TB, flags ...string) *Daemon {
+	t.Helper()
+	d, admin := s.newComponent(t, Kermo, "cloud-controller-manager"), s.cluster.AdminKubeconfig
+	d.SetFlags("--kubeconfig="+admin, "--authentication-kubeconfig="+admin, "--authorization-kubeconfig="+admin)
+	d.SetFlags("--cloud-config=" + WriteFile(t, filepath.Join(t.TempDir(), "cloud.yaml"), "addressPool: [10.0.1.200/31]\n"))
+	d.SetFlags(flags...)
+	d.Start(t)
+	return d
+}
+
 func (s *APIServer) newComponent(t testing.TB, impl Impl, daemon string) *Daemon {
 	t.Helper()
 	kubeconfig, port := Kubeconfig(t, s.ConfigFor(t, "system:kube-"+daemon)), Port()
