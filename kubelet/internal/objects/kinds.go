@@ -41,9 +41,13 @@ type object[T any] interface {
 	metav1.Object
 }
 
+func keyOf[T any](namespace, name string) string {
+	return fmt.Sprintf("%s %s/%s", reflect.TypeFor[T]().Name(), namespace, name)
+}
+
 // Get reads any built-in object on a pod's behalf.
 func Get[T any, P object[T]](ctx context.Context, s *Store, pod *corev1.Pod, namespace, name string, follow bool) (T, error) {
-	key := fmt.Sprintf("%s %s/%s", reflect.TypeFor[T]().Name(), namespace, name)
+	key := keyOf[T](namespace, name)
 	return fetch(ctx, s, pod, key, func(ctx context.Context) (*T, error) {
 		client := kube.For[T](s.conn).In(namespace)
 		obj, err := client.Get(ctx, name)

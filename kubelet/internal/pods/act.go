@@ -100,7 +100,7 @@ func (w *worker) failStep(s step, reason string, err error) {
 	}
 }
 
-// prepare sets up or refreshes the pod's volumes when that is due, and says when it next is.
+// prepare sets up or refreshes the pod's volumes and its checkpoint when that is due, and says when it next is.
 func (w *worker) prepare(ctx context.Context, now time.Time) time.Time {
 	state := &w.volumes
 	if state.cancel != nil {
@@ -115,14 +115,19 @@ func (w *worker) prepare(ctx context.Context, now time.Time) time.Time {
 	w.spawn(func() func() {
 		defer cancel()
 		ready, again, err := w.m.Volumes.Sync(ctx, pod, before)
+		incomplete := w.m.Objects.Preload(ctx, pod)
 		cancelled := ctx.Err() != nil
 		return func() {
 			state.ready, state.again, state.done, state.cancel = ready, again, true, nil
-			if err == nil || cancelled {
+			switch {
+			case cancelled || err == nil && incomplete == nil:
 				delete(w.holds, holdPrepare)
 				return
+			case err != nil:
+				w.m.Events.Pod(pod).Warn("FailedMount", "Setting up %v", err)
+			default:
+				err = fmt.Errorf("completing the checkpoint for --offline-restart: %w", incomplete)
 			}
-			w.m.Events.Pod(pod).Warn("FailedMount", "Setting up %v", err)
 			w.fail(holdPrepare, "", err)
 			state.again = w.holds[holdPrepare].Until
 		}
