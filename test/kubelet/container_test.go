@@ -114,11 +114,12 @@ containers:
   - {name: login, mountPath: /config/nested}
   - {name: config, mountPath: /colour, subPath: COLOUR}
   - {name: about, mountPath: /about}
+  - {name: scratch, mountPath: /about/part, subPath: a}
   - {name: token, mountPath: /token}
   - {name: scratch, mountPath: /scratch}`)
 	files := s.kubectl("exec", "mounts", "-c", "main", "--", "demo", "cat",
-		"/config/COLOUR", "/config/nested/db/password", "/colour", "/about/labels", "/scratch/a/b/file", "/token/jwt")
-	token, complete := strings.CutPrefix(files, `bluesesameblueapp="mounts"mine`)
+		"/config/COLOUR", "/config/nested/db/password", "/colour", "/about/labels", "/scratch/a/b/file", "/about/part/b/file", "/token/jwt")
+	token, complete := strings.CutPrefix(files, `bluesesameblueapp="mounts"minemine`)
 	if !complete {
 		t.Fatalf("the files hold %q", files)
 	}

@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -68,6 +69,9 @@ func (b *Builder) Container(ctx context.Context, run Run) (*runtimeapi.Container
 			return nil, err
 		}
 		config.Mounts = append(config.Mounts, mount)
+	}
+	if err := nestSubPaths(run, config.Mounts); err != nil {
+		return nil, err
 	}
 	own, err := b.ownFiles(run)
 	if err != nil {
@@ -134,6 +138,28 @@ func (b *Builder) mount(run Run, index int, env map[string]string) (*runtimeapi.
 		mount.HostPath, err = b.Volumes.SubPath(run.Pod.UID, m.Name, v, subPath, run.Spec.Name, index, bidirectional)
 	}
 	return mount, err
+}
+
+// nestSubPaths makes the mount points of subPaths that lie inside a projected volume: that is read-only,
+// so the runtime cannot. mounts stand for the container's volumeMounts, in their order.
+func nestSubPaths(run Run, mounts []*runtimeapi.Mount) error {
+	whole := func(m corev1.VolumeMount) bool { return m.SubPath == "" && m.SubPathExpr == "" }
+	for i, outer := range run.Spec.VolumeMounts {
+		v := run.Volumes[outer.Name]
+		if !v.Projected || !whole(outer) {
+			continue
+		}
+		for j, inner := range run.Spec.VolumeMounts {
+			below, nested := strings.CutPrefix(mounts[j].ContainerPath, mounts[i].ContainerPath+"/")
+			if !nested || whole(inner) {
+				continue
+			}
+			if err := v.MountPoint(below, mounts[j].HostPath); err != nil {
+				return fmt.Errorf("making the mount point %s inside volume %q: %w", inner.MountPath, outer.Name, err)
+			}
+		}
+	}
+	return nil
 }
 
 // ownFiles returns the mounts of /etc/hosts and of the termination message.

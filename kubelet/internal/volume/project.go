@@ -47,7 +47,7 @@ func projectionOf(v *corev1.Volume) projection {
 func (h *Host) project(ctx context.Context, pod *corev1.Pod, v *corev1.Volume, repeat bool) (Ready, time.Time, error) {
 	p := projectionOf(v)
 	dir := h.Dirs.Volume(pod.UID, p.plugin, v.Name)
-	ready := Ready{Path: dir, ReadOnly: true, Relabel: true}
+	ready := Ready{Path: dir, ReadOnly: true, Relabel: true, Projected: true}
 	files, refresh, err := h.gather(ctx, pod, p)
 	if err != nil {
 		// What an earlier kubelet wrote is still good for restarting a container.
@@ -76,7 +76,7 @@ func (h *Host) prepare(pod *corev1.Pod, v *corev1.Volume, dir string) error {
 			return err
 		}
 	}
-	// The runtime cannot make a mount point inside a read-only volume.
+	// The runtime cannot make a mount point inside a read-only volume. Those of subPaths are left to MountPoint.
 	for c := range podspec.Containers(&pod.Spec) {
 		for _, outer := range c.VolumeMounts {
 			if outer.Name != v.Name || outer.SubPath != "" {
@@ -93,6 +93,26 @@ func (h *Host) prepare(pod *corev1.Pod, v *corev1.Volume, dir string) error {
 		}
 	}
 	return openToAll(dir, fsGroup(pod))
+}
+
+// MountPoint makes the place inside a projected volume at which a container mounts source, unless
+// something is there. It is a folder or a file, as source is.
+func (r Ready) MountPoint(below, source string) error {
+	point := filepath.Join(r.Path, below)
+	if _, err := os.Lstat(point); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	info, err := os.Stat(source)
+	if err != nil {
+		return err
+	}
+	if info.IsDir() {
+		return os.MkdirAll(point, 0o755)
+	}
+	if err := os.MkdirAll(filepath.Dir(point), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(point, nil, 0o644)
 }
 
 // gather reads a projection's files, and says when a token among them must be renewed.

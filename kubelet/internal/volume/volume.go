@@ -38,6 +38,8 @@ type Ready struct {
 	ReadOnly bool
 	// Relabel says that the runtime may give the files the pod's SELinux label.
 	Relabel bool
+	// Projected says that the kubelet alone writes the volume.
+	Projected bool
 	// Claim is the name of the claim behind the volume, if any.
 	Claim string
 }
