@@ -158,6 +158,15 @@ func TestAStuckPullHoldsUpNoOther(t *testing.T) {
 	equal(t, "the first pod's pull going on", waiting("ContainerCreating")(s.get("stuck")), true)
 }
 
+func TestFailedPullBacksOffAndIsTriedAgain(t *testing.T) {
+	s := onOwnNode(t, harness.Default, "")
+	host := s.startRegistry()
+	s.create("patient", fmt.Sprintf(`{imagePullSecrets: [{name: pull}], containers: [{image: %q}]}`, host+"/private/demo:1"))
+	s.await("patient", "backs off", waiting("ImagePullBackOff"))
+	s.kubectl("create", "secret", "docker-registry", "pull", "--docker-server="+host, "--docker-username=ci", "--docker-password=sesame")
+	s.await("patient", "is ready", ready)
+}
+
 func TestSubPathThatLeavesItsVolumeIsRefused(t *testing.T) {
 	s := onCommonNode(t)
 	volume := t.TempDir()

@@ -84,13 +84,18 @@ func TestNodeJoinsWithATokenAndRenewsItsCertificates(t *testing.T) {
 	s.awaitNode("is ready", nodeIs(corev1.NodeReady))
 	s.await("early", "is ready", ready)
 
+	s.sign(user, certificatesv1.KubeletServingSignerName, 55*time.Minute)
 	s.sign(user, certificatesv1.KubeletServingSignerName, 0)
-	harness.Eventually(t, "the kubelet serves the cluster's certificate", func() error {
+	harness.Eventually(t, "the kubelet serves the cluster's renewed certificate", func() error {
 		conn, err := tls.Dial("tcp", s.node.IP+":10250", &tls.Config{RootCAs: c.CA.Pool()})
-		if err == nil {
-			conn.Close()
+		if err != nil {
+			return err
 		}
-		return err
+		defer conn.Close()
+		if left := time.Until(conn.ConnectionState().PeerCertificates[0].NotAfter); left < 30*time.Minute {
+			return fmt.Errorf("it has %v left", left)
+		}
+		return nil
 	})
 	current := made(os.Readlink(s.node.Path("lib/kubelet/pki/kubelet-client-current.pem")))(t)
 	pair := s.node.Path("lib/kubelet/pki", filepath.Base(current))
