@@ -26,6 +26,7 @@ func TestOnALocalCluster(t *testing.T) {
 	t.Run("an idle pod stops soon", s.idlePodStopsSoon)
 	t.Run("every kind of name resolves in a pod", s.namesResolve)
 	t.Run("restarts of the proxy and netd lose no connection", s.restartsLoseNothing)
+	t.Run("changes of mode lose none, and leave no old rule", s.modeChangesLeaveNothing)
 	t.Run("the load balancer outlives the apiserver and then its own node", s.balancerOutlivesPowerCuts)
 }
 
@@ -145,6 +146,36 @@ func (s site) restartsLoseNothing(t *testing.T) {
 				})
 			}
 		}
+	})
+}
+
+// The proxy runs from its image here, which must have the programs that remove another mode's rules.
+func (s site) modeChangesLeaveNothing(t *testing.T) {
+	const node = "w1"
+	change := func(from, to string, list ...[]string) {
+		maps := s.api.CoreV1().ConfigMaps("kube-system")
+		config, err := maps.Get(t.Context(), "kube-proxy", metav1.GetOptions{})
+		harness.Must(t, err)
+		config.Data["config.conf"] = strings.Replace(config.Data["config.conf"], "mode: "+from, "mode: "+to, 1)
+		_, err = maps.Update(t.Context(), config, metav1.UpdateOptions{})
+		harness.Must(t, err)
+		s.Kubectl(t, "delete", "pods", "-n=kube-system", "-l=k8s-app=kube-proxy", "--field-selector=spec.nodeName="+node)
+		harness.Eventually(t, "only the rules of the "+to+" mode are there", func() error {
+			if mode, err := localcluster.Get(s.Transport(t, node), "http://127.0.0.1:10249/proxyMode"); mode != to {
+				return errors.Join(fmt.Errorf("the mode is %q", mode), err)
+			}
+			for _, command := range list {
+				if rules := s.Exec(t, node, command...); strings.Contains(rules, "KUBE-SERVICES") || strings.Contains(rules, "kube-proxy") {
+					return fmt.Errorf("%s shows:\n%s", command[0], rules)
+				}
+			}
+			return nil
+		})
+	}
+	s.Exec(t, node, "iptables-legacy", "-t", "nat", "-N", "KUBE-SERVICES")
+	s.bothLoaded(t, s.balancer(t), func() {
+		change("nftables", "iptables", []string{"nft", "list", "tables"}, []string{"iptables-legacy-save"})
+		change("iptables", "nftables", []string{"iptables-nft-save"})
 	})
 }
 

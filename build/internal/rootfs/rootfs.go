@@ -119,15 +119,18 @@ func (g *Gatherer) addSystemProgram(name string) error {
 	return g.AddProgram("/usr/sbin/"+name, source)
 }
 
-// addIPTables takes the variant that drives nf_tables, with the matches and targets that it loads at run time.
+// addIPTables takes both variants, with the matches and targets that they load at run time. The plain names drive
+// nf_tables. The proxy calls a variant by its own name to remove the rules that an earlier proxy left there.
 func (g *Gatherer) addIPTables() error {
 	const program = "xtables-nft-multi"
-	if err := g.addSystemProgram(program); err != nil {
-		return err
-	}
-	for _, family := range []string{"iptables", "ip6tables"} {
-		for _, suffix := range []string{"", "-save", "-restore"} {
-			g.layer["/usr/sbin/"+family+suffix] = oci.Entry{Link: program}
+	for variant, multi := range map[string]string{"": program, "-nft": program, "-legacy": "xtables-legacy-multi"} {
+		if err := g.addSystemProgram(multi); err != nil {
+			return err
+		}
+		for _, family := range []string{"iptables", "ip6tables"} {
+			for _, suffix := range []string{"", "-save", "-restore"} {
+				g.layer["/usr/sbin/"+family+variant+suffix] = oci.Entry{Link: multi}
+			}
 		}
 	}
 	folder := g.find("xtables", "/usr/lib/"+g.triplet, "/usr/lib64", "/usr/lib")
