@@ -4,6 +4,7 @@ package network
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"kermo.dev/test/internal/harness"
@@ -12,6 +13,7 @@ import (
 // Each proxy must take over from the other without --cleanup. Rules that were left would go on leading to the
 // endpoint of their time.
 func TestSwappingWithUpstreamLosesNoPacketAndLeavesNoStaleRule(t *testing.T) {
+	defer forgetUpstream(t, theWorld(t).nodes[0])
 	for _, ours := range modes {
 		for _, theirs := range modes {
 			t.Run(fmt.Sprintf("our %s and their %s", ours, theirs), func(t *testing.T) {
@@ -33,6 +35,21 @@ func TestSwappingWithUpstreamLosesNoPacketAndLeavesNoStaleRule(t *testing.T) {
 				steadily(t, func() { swap(harness.Kermo, ours, w.b) }, map[*host]string{w.a.host: steady.clusterIP(0)})
 			})
 		}
+	}
+}
+
+// forgetUpstream removes the two chains of upstream's proxy that ours must leave: upstream's kubelet writes
+// KUBE-FIREWALL too, and CNI plugins jump to KUBE-MARK-MASQ. The tests that follow expect a node without them.
+func forgetUpstream(t *testing.T, n *node) {
+	n.proxy.Kill()
+	n.run(t, harness.Bin(t, "kermo-proxy"), "--cleanup")
+	for _, tool := range []string{"iptables", "ip6tables"} {
+		for line := range strings.Lines(n.run(t, tool+"-save")) {
+			if strings.Contains(line, "KUBE-") && !strings.Contains(line, "KUBE-FIREWALL") && !strings.Contains(line, "KUBE-MARK-MASQ") {
+				t.Errorf("%s still has %s", tool, line)
+			}
+		}
+		output(t, n.command(tool+"-restore"), "*nat\nCOMMIT\n*filter\nCOMMIT\n")
 	}
 }
 
