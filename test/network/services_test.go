@@ -144,20 +144,25 @@ func externalPolicy(t *testing.T, w *world, family int) {
 
 func externalAddresses(t *testing.T, w *world, family int) {
 	external := w.publicAddresses(t, w.nodes[0])
-	balanced := func(ranges ...string) string {
+	balanced := func(backends []backend, ranges ...string) string {
 		s := w.service(t, func(spec *corev1.ServiceSpec) {
 			spec.Type, spec.LoadBalancerSourceRanges = corev1.ServiceTypeLoadBalancer, ranges
-			spec.ExternalIPs = []string{external[family].String()}
-		}, ready(w.c)...)
+			if len(backends) > 0 {
+				spec.ExternalIPs = []string{external[family].String()}
+			}
+		}, backends...)
 		return at(s.expose(t, w.nodes[0])[family], 80)
 	}
-	open, closed := balanced("10.0.1.96/28", "10.0.1.100/32", "fd00:1::100/120"), balanced(podRanges(1)...)
+	outsideRanges := []string{"10.0.1.96/28", "10.0.1.100/32", "fd00:1::100/120"}
+	open, closed, empty := balanced(ready(w.c), outsideRanges...), balanced(ready(w.c), podRanges(1)...), balanced(nil, outsideRanges...)
 	w.settle(t)
 	w.outside.reaches(t, "tcp", at(external[family], 80), w.c)
 	w.outside.reaches(t, "tcp", open, w.c)
 	w.a.reaches(t, "tcp", closed, w.c)
 	w.outside.isDropped(t, "tcp", closed)
 	w.a.isDropped(t, "tcp", open)
+	w.outside.isRefused(t, "tcp", empty)
+	w.a.isDropped(t, "tcp", empty)
 }
 
 func topology(t *testing.T, w *world, family int) {

@@ -253,6 +253,45 @@ func TestAnotherModeOrCleanupLeavesNoRule(t *testing.T) {
 	lacks("kube-proxy", "nft", "list", "tables")
 }
 
+// A rule in the engine that the proxy does not write to would go on translating.
+func TestRulesInTheLegacyEngineAreRemoved(t *testing.T) {
+	for _, mode := range modes {
+		t.Run(mode, func(t *testing.T) {
+			w := inMode(t, mode)
+			n := w.nodes[0]
+			n.proxy.Kill()
+			output(t, n.command("iptables-legacy-restore"),
+				"*nat\n:KUBE-SERVICES - [0:0]\n:OTHERS - [0:0]\n-A PREROUTING -j KUBE-SERVICES\n-A PREROUTING -j OTHERS\nCOMMIT\n")
+			defer n.run(t, "iptables-legacy", "-t", "nat", "-F")
+			n.proxy.Start(t)
+			harness.Eventually(t, "only the others' rules are left", func() error {
+				if rules := n.run(t, "iptables-legacy-save"); strings.Contains(rules, "KUBE-") || !strings.Contains(rules, "-j OTHERS") {
+					return fmt.Errorf("found:\n%s", rules)
+				}
+				return nil
+			})
+			w.settle(t, n)
+		})
+	}
+}
+
+func TestLoopbackClosesWithItsNodePorts(t *testing.T) {
+	w := inMode(t, "iptables")
+	n := w.nodes[0]
+	routesLoopback := func() bool { return n.run(t, "cat", "/proc/sys/net/ipv4/conf/all/route_localnet") == "1\n" }
+	if !routesLoopback() {
+		t.Fatal("route_localnet is off although node ports are served on 127.0.0.1")
+	}
+	n.proxy.Kill()
+	closed := n.process(t, harness.Bin(t, "kermo-proxy"), "--proxy-mode=iptables", "--iptables-localhost-nodeports=false",
+		"--conntrack-max-per-core=0", "--kubeconfig="+w.kubeconfig, "--hostname-override="+n.name)
+	closed.Ready = n.proxy.Ready
+	closed.Start(t)
+	if routesLoopback() {
+		t.Error("route_localnet is on although the rule that guards it is gone")
+	}
+}
+
 func TestAMissingProgramOrModuleIsNamed(t *testing.T) {
 	w := theWorld(t)
 	lacking := map[string]string{"nftables": "the nft program", "iptables": "the iptables-restore program", "ipvs": "load the ip_vs module"}

@@ -111,9 +111,12 @@ func available(ctx context.Context, s settings.Settings, ipv6 bool) error {
 }
 
 // RemoveRules removes the rules of every mode, Kermo's and upstream's.
-func RemoveRules(ctx context.Context, s settings.Settings) error { return removeOtherModes(ctx, "", s) }
+func RemoveRules(ctx context.Context, s settings.Settings) error {
+	return removeOtherModes(ctx, "", s, nil)
+}
 
-func removeOtherModes(ctx context.Context, keep settings.Mode, s settings.Settings) (err error) {
+// removeOtherModes leaves only the rules that the stacks write in the mode keep.
+func removeOtherModes(ctx context.Context, keep settings.Mode, s settings.Settings, stacks []*stack) (err error) {
 	if keep != settings.IPVS {
 		err = ipvs.Remove(s.IPVS) // before the rules that guard its addresses
 	}
@@ -123,6 +126,11 @@ func removeOtherModes(ctx context.Context, keep settings.Mode, s settings.Settin
 		}
 		if keep != settings.IPTables {
 			err = errors.Join(err, iptables.Remove(ctx, ipv6))
+		}
+	}
+	if keep == settings.IPTables {
+		for _, stack := range stacks {
+			err = errors.Join(err, iptables.RemoveFromOtherEngine(ctx, stack.ipv6, stack.host.LocalhostNodePorts))
 		}
 	}
 	return err

@@ -40,8 +40,9 @@ type Proxier struct {
 	feed     *feed
 	stacks   []*stack
 
-	started     bool
-	checksError string
+	started bool
+	// The last errors of the steps that are tried again, so that each is logged once.
+	checksError, leftoversError string
 }
 
 // A stack is the rules of one address family. Trouble in one does not hold up the other.
@@ -121,6 +122,9 @@ func (p *Proxier) loop(ctx context.Context) {
 			p.verify(ctx, false)
 		case <-inspection.C:
 			p.verify(ctx, true)
+			if p.leftoversError != "" {
+				p.removeLeftovers(ctx)
+			}
 		}
 	}
 }
@@ -163,11 +167,19 @@ func (p *Proxier) sync(ctx context.Context) (wrote bool) {
 		p.log.Info("serving", zap.String("mode", string(p.settings.Mode)), zap.Int("frontends", len(p.model.All())))
 		daemon.Ready()
 		// Only now that ours serve: the other way round, there would be a moment without rules.
-		if err := removeOtherModes(ctx, p.settings.Mode, p.settings); err != nil {
-			p.log.Error("cannot remove the rules of another proxy mode, which may send connections to old endpoints", zap.Error(err))
-		}
+		p.removeLeftovers(ctx)
 	}
 	return wrote
+}
+
+func (p *Proxier) removeLeftovers(ctx context.Context) {
+	said := ""
+	if err := removeOtherModes(ctx, p.settings.Mode, p.settings, p.stacks); err != nil {
+		if said = err.Error(); said != p.leftoversError && ctx.Err() == nil {
+			p.log.Error("cannot remove the rules of another proxy mode, which may send connections to old endpoints; trying again", zap.Error(err))
+		}
+	}
+	p.leftoversError = said
 }
 
 func (s *stack) note(changes []service.Change) {

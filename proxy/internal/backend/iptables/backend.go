@@ -26,7 +26,8 @@ const (
 	firewall    = "KUBE-PROXY-FIREWALL"
 	forward     = "KUBE-FORWARD"
 
-	toLoopback = "! -s 127.0.0.0/8 -d 127.0.0.0/8"
+	toLoopback    = "! -s 127.0.0.0/8 -d 127.0.0.0/8"
+	routeLocalnet = "net/ipv4/conf/all/route_localnet"
 )
 
 // Backend implements backend.Backend.
@@ -125,27 +126,31 @@ func (t *table) hold(chain string, rules ...string) { t.chains.Hold(chain, strin
 func (b *Backend) Update(change service.Change) {
 	if change.Old != nil {
 		r := b.render(change.Old)
-		for name := range r.chains {
-			b.nat.chains.Release(name)
-		}
-		for _, entry := range r.natEntries {
-			b.nat.entries.Release(entry)
-		}
-		for _, entry := range r.filterEntries {
-			b.filter.entries.Release(entry)
-		}
+		b.nat.remove(r.natChains, r.natEntries)
+		b.filter.remove(r.filterChains, r.filterEntries)
 	}
 	if change.New != nil {
 		r := b.render(change.New)
-		for name, rules := range r.chains {
-			b.nat.hold(name, rules...)
-		}
-		for _, entry := range r.natEntries {
-			b.nat.entries.Hold(entry, struct{}{})
-		}
-		for _, entry := range r.filterEntries {
-			b.filter.entries.Hold(entry, struct{}{})
-		}
+		b.nat.add(r.natChains, r.natEntries)
+		b.filter.add(r.filterChains, r.filterEntries)
+	}
+}
+
+func (t *table) add(chains map[string][]string, entries []rule) {
+	for name, rules := range chains {
+		t.hold(name, rules...)
+	}
+	for _, entry := range entries {
+		t.entries.Hold(entry, struct{}{})
+	}
+}
+
+func (t *table) remove(chains map[string][]string, entries []rule) {
+	for name := range chains {
+		t.chains.Release(name)
+	}
+	for _, entry := range entries {
+		t.entries.Release(entry)
 	}
 }
 
@@ -161,6 +166,9 @@ func (b *Backend) Commit(ctx context.Context) error {
 			if found, err = b.tool.save(ctx, t.name); err != nil {
 				return err
 			}
+			if err := found.closeLoopback(b.host.LocalhostNodePorts); err != nil {
+				return err
+			}
 		}
 		t.write(&script, whole, found)
 	}
@@ -171,7 +179,7 @@ func (b *Backend) Commit(ctx context.Context) error {
 	}
 	// Not before the rule that guards the loopback address is in.
 	if whole && b.host.LocalhostNodePorts {
-		if err := sysctl.Set("net/ipv4/conf/all/route_localnet", 1); err != nil {
+		if err := sysctl.Set(routeLocalnet, 1); err != nil {
 			return fmt.Errorf("serving node ports on 127.0.0.1 (iptables.localhostNodePorts): %w", err)
 		}
 	}

@@ -11,14 +11,14 @@ import (
 type rendering struct {
 	*Backend
 	frontend                  *service.Frontend
-	chains                    map[string][]string // of the nat table
+	natChains, filterChains   map[string][]string
 	natEntries, filterEntries []rule
 }
 
 // render translates what may pass in the nat table. That table cannot drop, so what must not pass is left
 // untranslated, and the filter table stops whatever is still addressed to the front end.
 func (b *Backend) render(f *service.Frontend) rendering {
-	r := rendering{Backend: b, frontend: f, chains: map[string][]string{}}
+	r := rendering{Backend: b, frontend: f, natChains: map[string][]string{}, filterChains: map[string][]string{}}
 	port := fmt.Sprintf("-p %s -m %[1]s --dport %d", f.Transport(), f.Port)
 	list, match := nodePorts, port
 	if !f.IsNodePort() {
@@ -30,15 +30,7 @@ func (b *Backend) render(f *service.Frontend) rendering {
 	if len(f.Targets) > 0 && !f.Restricted {
 		return r
 	}
-	stop := " -m conntrack ! --ctstate DNAT -j "
-	switch {
-	case f.Drop || f.Restricted:
-		stop += "DROP"
-	case f.Protocol == "TCP":
-		stop += "REJECT --reject-with tcp-reset"
-	default:
-		stop += "REJECT"
-	}
+	stop := " -m conntrack ! --ctstate DNAT -j " + r.verdict()
 	if !f.IsNodePort() {
 		r.filterEntries = append(r.filterEntries, rule{firewall, match + stop})
 		return r
@@ -49,9 +41,34 @@ func (b *Backend) render(f *service.Frontend) rendering {
 	return r
 }
 
+// verdict returns the target for a packet that was left untranslated.
+func (r *rendering) verdict() string {
+	f, refuse := r.frontend, "REJECT"
+	if f.Protocol == "TCP" {
+		refuse += " --reject-with tcp-reset"
+	}
+	switch {
+	case f.Drop || len(f.Targets) > 0:
+		return "DROP"
+	case !f.Restricted:
+		return refuse
+	}
+	// Only clients that may connect learn that there is no endpoint. That takes rules in an order, and so a chain.
+	name := r.ownName("FW")
+	for _, prefix := range f.Sources {
+		r.filterChains[name] = append(r.filterChains[name], fmt.Sprintf("-s %s -p %s -j %s", prefix, f.Transport(), refuse))
+	}
+	r.filterChains[name] = append(r.filterChains[name], "-j DROP")
+	return name
+}
+
+func (r *rendering) ownName(prefix string) string {
+	return fmt.Sprintf("KUBE-%s-%016X", prefix, backend.Hash(r.frontend.String()))
+}
+
 func (r *rendering) chain(prefix string, rules []string) string {
-	name := fmt.Sprintf("KUBE-%s-%016X", prefix, backend.Hash(r.frontend.String()))
-	r.chains[name] = rules
+	name := r.ownName(prefix)
+	r.natChains[name] = rules
 	return name
 }
 

@@ -2,15 +2,11 @@ package iptables
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
 	"kermo.dev/proxy/internal/command"
-	"kermo.dev/proxy/internal/nft"
-	"kermo.dev/proxy/internal/sysctl"
 )
 
 // A tool is the name of an iptables program, which also stands for its -save and -restore companions.
@@ -126,38 +122,4 @@ func Available(ctx context.Context, ipv6 bool) error {
 		return fmt.Errorf("the kernel has no nat table for %s, or CAP_NET_ADMIN is missing: %w", t, err)
 	}
 	return nil
-}
-
-// Remove deletes the rules of this back end, or of upstream's proxy in iptables or IPVS mode. Both of the
-// kernel's engines are looked at, and a program is needed only where there is something to remove.
-func Remove(ctx context.Context, ipv6 bool) (err error) {
-	family, legacyTables := "ip", "/proc/net/ip_tables_names"
-	if ipv6 {
-		family, legacyTables = "ip6", "/proc/net/ip6_tables_names"
-	}
-	if nft.HasChain(family, "nat", services) {
-		err = toolFor(ipv6, "-nft").remove(ctx)
-	}
-	if names, _ := os.ReadFile(legacyTables); slices.Contains(strings.Fields(string(names)), "nat") {
-		err = errors.Join(err, toolFor(ipv6, "-legacy").remove(ctx))
-	}
-	return err
-}
-
-func (t tool) remove(ctx context.Context) error {
-	var script strings.Builder
-	for _, name := range []string{"nat", "filter", "mangle"} {
-		found, err := t.save(ctx, name)
-		if err != nil {
-			return err
-		}
-		// The rule that makes route_localnet safe is about to go.
-		if found.guardsLoopback {
-			if err := sysctl.Set("net/ipv4/conf/all/route_localnet", 0); err != nil {
-				return err
-			}
-		}
-		(&table{name: name}).write(&script, true, found)
-	}
-	return t.restore(ctx, script.String())
 }
