@@ -65,7 +65,7 @@ func (g *Gatherer) AddProgram(path, source string) error {
 		loader, _, _ := strings.Cut(string(name), "\x00")
 		g.layer[loader] = oci.Entry{Source: cmp.Or(g.find(loader, "/", "/usr"), filepath.Join(g.sysroot, loader)), Mode: 0o755}
 	}
-	libraries, err := file.ImportedLibraries()
+	libraries, err := neededLibraries(file)
 	if err != nil {
 		return fmt.Errorf("reading the program %s: %w", source, err)
 	}
