@@ -40,6 +40,15 @@ func TestHACluster(t *testing.T) {
 		defer a.kubectl("uncordon", "w1")
 		a.why("node/w1", "Cordoned", "kubectl uncordon w1")
 	})
+	step("a kubelet's profile and log level", func(a admin) {
+		const debug = "/api/v1/nodes/w1/proxy/debug/"
+		if profile := a.kubectl("get", "--raw", debug+"pprof/goroutine?debug=1"); !strings.HasPrefix(profile, "goroutine profile") {
+			a.t.Errorf("the profile is %.200q", profile)
+		}
+		if out, err := a.try("1\n", "replace", "--raw", debug+"flags/v", "-f", "-"); err != nil || out != "verbosity is now 1" {
+			a.t.Errorf("setting the level: %q, %v", out, err)
+		}
+	})
 	step("pods", func(a admin) {
 		for _, f := range nodeFaults {
 			a.t.Run(f.name, func(t *testing.T) {
@@ -86,6 +95,10 @@ var nodeFaults = []fault{
 		a.apply(workload("Deployment", "web", "containers: [{name: main, image: 'localhost:1/absent:1'}]"))
 		a.why("deployment/web", "ImagePull", "localhost:1/absent:1 cannot be pulled", "connection refused", "Pod web-")
 		a.doctor("ImagePull", "localhost:1/absent:1")
+		text, err := localcluster.Run(a.kermoadm("why", "-n", a.namespace, "deployment/web"))
+		if a.t.Log("\n" + text); err != nil || !strings.Contains(text, "\nCause: the image localhost:1/absent:1 cannot be pulled\n") {
+			a.t.Errorf("the answer for people lacks the cause: %v", err)
+		}
 	}},
 	{"a readiness probe", func(a admin) {
 		a.apply(service("web", "web", "8080") + workload("Deployment", "web",

@@ -56,6 +56,12 @@ var objectFaults = []fault{
 		a.why("svc/web", "Quota", "Deployment web", "tight")
 		a.doctor("Quota", "warning", "tight")
 	}},
+	{"a Job that Pod Security refuses", func(a admin) {
+		a.kubectl("label", "namespace", a.namespace, "pod-security.kubernetes.io/enforce=restricted")
+		a.apply(workload("Job", "once", plain))
+		a.why("job/once", "PodSecurity", "runAsNonRoot")
+		a.doctor("PodSecurity", "warning", "Job "+a.namespace+"/once")
+	}},
 	{"a selector that matches nothing", func(a admin) {
 		a.apply(workload("Deployment", "web-app", plain) + service("web", "webapp", "8080"))
 		a.why("service/web", "Selector", "app=webapp matches no pod", "which has app=web-app")

@@ -89,10 +89,31 @@ var notYet = []string{
 	"kubeproxy_conntrack_reconciler_deleted_entries_total", "kubeproxy_sync_proxy_rules_nftables_sync_failures_total",
 }
 
+// essential are the metrics that most dashboards read. Comparing only what Kermo serves would miss their loss.
+var essential = map[string][]string{
+	"apiserver": {
+		"apiserver_request_total", "apiserver_request_duration_seconds", "apiserver_current_inflight_requests",
+		"apiserver_flowcontrol_dispatched_requests_total", "apiserver_flowcontrol_request_wait_duration_seconds",
+		"apiserver_admission_controller_admission_duration_seconds", "apiserver_admission_webhook_admission_duration_seconds",
+		"etcd_request_duration_seconds", "apiserver_storage_objects", "apiserver_client_certificate_expiration_seconds",
+	},
+	"controller-manager": {"workqueue_depth", "workqueue_adds_total", "workqueue_queue_duration_seconds", "rest_client_requests_total", "leader_election_master_status"},
+	"scheduler":          {"scheduler_pending_pods", "scheduler_schedule_attempts_total", "scheduler_scheduling_attempt_duration_seconds", "leader_election_master_status"},
+	"kubelet/metrics":    {"kubelet_running_pods", "kubelet_pod_start_duration_seconds", "kubelet_runtime_operations_total", "kubelet_runtime_operations_duration_seconds"},
+	"proxy":              {"kubeproxy_sync_proxy_rules_duration_seconds", "kubeproxy_network_programming_duration_seconds"},
+}
+
 func TestMetricsHaveUpstreamsShape(t *testing.T) {
 	var ours, theirs map[string]map[string]string
 	if !t.Run("kermo", func(t *testing.T) { ours = pages(t, harness.Kermo) }) || !t.Run("upstream", func(t *testing.T) { theirs = pages(t, harness.Upstream) }) {
 		return
+	}
+	for daemon, names := range essential {
+		for _, name := range names {
+			if ours[daemon][name] == "" {
+				t.Errorf("%s: Kermo has no %s", daemon, name)
+			}
+		}
 	}
 	compared := 0
 	for _, daemon := range slices.Sorted(maps.Keys(ours)) {

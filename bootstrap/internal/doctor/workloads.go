@@ -149,6 +149,11 @@ func (e *exam) uncreated(t *troubles) {
 			own("DaemonSet", set)(e.DaemonSet(set))
 		}
 	}
+	for _, job := range e.Jobs {
+		if c := why.JobRefusal(job); c.Type != "" && due(c.LastTransitionTime) {
+			own("Job", job)(e.Job(job))
+		}
+	}
 }
 
 func (e *exam) services() {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -98,6 +99,11 @@ func (r *reader) everything() {
 	each(r, "replicasets", kube.For[appsv1.ReplicaSet](r.conn), func(set *appsv1.ReplicaSet) {
 		if set.Status.ReadyReplicas < ptr.Deref(set.Spec.Replicas, 1) {
 			r.ReplicaSets = append(r.ReplicaSets, set)
+		}
+	})
+	each(r, "jobs", kube.For[batchv1.Job](r.conn), func(job *batchv1.Job) {
+		if why.JobRefusal(job).Type != "" {
+			r.Jobs = append(r.Jobs, job)
 		}
 	})
 	each(r, "pods", kube.For[corev1.Pod](r.conn), func(pod *corev1.Pod) {

@@ -160,6 +160,11 @@ func (s *Snapshot) noNodeFor(spec *corev1.PodSpec) []Cause {
 	return cause("NoNode", "taints or the node affinity rule out every node", "Add a toleration, or correct the affinity.", evidence...)
 }
 
+// JobRefusal returns the condition that says why a Job's pods cannot be created, or an empty one.
+func JobRefusal(job *batchv1.Job) batchv1.JobCondition {
+	return first(job.Status.Conditions, func(c batchv1.JobCondition) bool { return c.Type == replicaFailure && c.Status == corev1.ConditionTrue })
+}
+
 // Job returns a Job's state, and what keeps it from completing.
 func (s *Snapshot) Job(job *batchv1.Job) (string, []Cause) {
 	holds := func(kinds ...batchv1.JobConditionType) batchv1.JobCondition {
@@ -190,7 +195,7 @@ func (s *Snapshot) Job(job *batchv1.Job) (string, []Cause) {
 	if job.Spec.Completions != nil {
 		want = min(want, *job.Spec.Completions-status.Succeeded)
 	}
-	causes := append(s.members(job, want, holds(replicaFailure).Message), failures...)
+	causes := append(s.members(job, want, JobRefusal(job).Message), failures...)
 	if manager := cmp.Or(ptr.Deref(job.Spec.ManagedBy, ""), batchv1.JobControllerName); manager != batchv1.JobControllerName && status.StartTime == nil {
 		causes = cause("ManagedElsewhere", "the Job is left to "+manager+", which has not started it", "Check that this controller runs.")
 	}
