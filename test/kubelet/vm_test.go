@@ -35,7 +35,7 @@ disabled_plugins = ['io.containerd.internal.v1.opt', 'io.containerd.nri.v1.nri']
 [plugins.'io.containerd.cri.v1.images']
   pinned_images.sandbox = 'localhost/kermo/pause:%s'
 [plugins.'io.containerd.cri.v1.runtime']
-  cni.bin_dirs = ['/usr/local/lib/kermo/cni']
+  cni.bin_dirs = ['/var/lib/kermo/bin/cni']
   containerd.runtimes.runc.runtime_type = 'io.containerd.runc.v2'
   containerd.runtimes.runc.options.SystemdCgroup = %t
 `
@@ -56,21 +56,12 @@ shutdownGracePeriodCriticalPods: 40s
 	roomForPods = 300 << 20
 )
 
-// The guest is a node as kermoadm installs one, with its units. The control plane stays outside.
 func TestVMNodeWithCgroupV2AndSystemd(t *testing.T) {
-	node := &nodes.Node{Name: "guest", IP: vm.IP}
 	if vm.Inside() {
-		runGuest(t, node)
+		runGuest(t)
 		return
 	}
-	c, shared := startCluster(t), t.TempDir()
-	s := newScene(t, c, node)
-	for name, config := range map[string]*rest.Config{"admin.conf": c.Config(), "kubelet.conf": c.ConfigFor(t, "system:node:guest", "system:nodes")} {
-		config.Host = strings.Replace(config.Host, "127.0.0.1", harness.HostIP, 1)
-		harness.Must(t, os.Rename(harness.Kubeconfig(t, config), filepath.Join(shared, name)))
-	}
-	harness.WriteFile(t, filepath.Join(shared, "ca.crt"), c.CA.Cert)
-	vm.Enter(t, vm.Options{Systemd: true, Link: true, MemoryMiB: 3072, Folders: []string{shared}, Env: []string{"SHARED=" + shared, "NAMESPACE=" + s.namespace}})
+	s := hostGuest(t, vm.Options{})
 
 	// The guest has powered off with these two running.
 	ordinary, critical := s.wasShutDown("ordinary"), s.wasShutDown("critical")
@@ -80,6 +71,39 @@ func TestVMNodeWithCgroupV2AndSystemd(t *testing.T) {
 	s.awaitNode("is shutting down", shuttingDown)
 }
 
+func runGuest(t *testing.T) {
+	g := installGuest(t)
+	for _, g.driver = range []string{"cgroupfs", "systemd"} {
+		g.start()
+		t.Run(g.driver+" limits and resize", func(t *testing.T) { g.in(t).limitsAndResize() })
+		t.Run(g.driver+" OOM", func(t *testing.T) { g.in(t).outOfMemory() })
+	}
+	t.Run("eviction", func(t *testing.T) { g.in(t).eviction() })
+	t.Run("AppArmor", func(t *testing.T) { g.in(t).appArmor() })
+
+	// The hook outlasts the 5 seconds that logind waits by default.
+	g.create("ordinary", `{hostNetwork: true, containers: [{args: [sleep], lifecycle: {preStop: {sleep: {seconds: 8}}}}]}`)
+	g.run("critical", `{hostNetwork: true, priorityClassName: system-node-critical, containers: [{args: [sleep]}]}`)
+	g.await("ordinary", "is ready", ready)
+}
+
+var guestNode = &nodes.Node{Name: "guest", IP: vm.IP}
+
+// hostGuest runs a control plane, and the calling test in a guest. It returns once that is off.
+func hostGuest(t *testing.T, options vm.Options) *scene {
+	c, shared := startCluster(t), t.TempDir()
+	s := newScene(t, c, guestNode)
+	for name, config := range map[string]*rest.Config{"admin.conf": c.Config(), "kubelet.conf": c.ConfigFor(t, "system:node:guest", "system:nodes")} {
+		config.Host = strings.Replace(config.Host, "127.0.0.1", harness.HostIP, 1)
+		harness.Must(t, os.Rename(harness.Kubeconfig(t, config), filepath.Join(shared, name)))
+	}
+	harness.WriteFile(t, filepath.Join(shared, "ca.crt"), c.CA.Cert)
+	options.Systemd, options.Link, options.MemoryMiB = true, true, 3072
+	options.Folders, options.Env = append(options.Folders, shared), append(options.Env, "SHARED="+shared, "NAMESPACE="+s.namespace)
+	vm.Enter(t, options)
+	return s
+}
+
 // A guest is a scene on the machine that the test itself runs on.
 type guest struct {
 	*scene
@@ -87,14 +111,11 @@ type guest struct {
 	driver string
 }
 
-func runGuest(t *testing.T, node *nodes.Node) {
-	shared, root := os.Getenv("SHARED"), harness.Root(t)
+// installGuest makes this machine a node as kermoadm installs one, with its units.
+func installGuest(t *testing.T) guest {
+	shared := os.Getenv("SHARED")
 	admin := made(clientcmd.BuildConfigFromFlags("", shared+"/admin.conf"))(t)
-	client := harness.Clientset(t, admin)
-	on := func(t *testing.T, driver string) guest {
-		return guest{&scene{T: t, client: client, node: node, namespace: os.Getenv("NAMESPACE")}, rest.CopyConfig(admin), driver}
-	}
-	g := on(t, "")
+	g := guest{scene: &scene{T: t, client: harness.Clientset(t, admin), node: guestNode, namespace: os.Getenv("NAMESPACE")}, admin: admin}
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(g.sh("journalctl -n 60 -o cat -u kermo-kubelet -u containerd -u systemd-logind"))
@@ -103,29 +124,28 @@ func runGuest(t *testing.T, node *nodes.Node) {
 	harness.WriteFile(t, "/etc/cni/net.d/10-test.conflist", guestNetwork)
 	harness.WriteFile(t, "/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--node-ip="+vm.IP+"\n")
 	harness.WriteFile(t, "/etc/kubernetes/kubelet.conf", made(os.ReadFile(shared+"/kubelet.conf"))(t))
-	g.sh(`mkdir -p /usr/local/lib; ln -sfT "$1/bin" /usr/local/lib/kermo; cp "$1"/manifests/systemd/*.service /etc/systemd/system/`, root)
+	g.sh(`mkdir -p /var/lib/kermo/bin; ln -s "$1"/bin/* /var/lib/kermo/bin/; cp "$1"/manifests/systemd/*.service /etc/systemd/system/`, harness.Root(t))
+	return g
+}
+
+// in is the guest for a subtest.
+func (g guest) in(t *testing.T) guest {
+	s := *g.scene
+	s.T = t
+	return guest{&s, rest.CopyConfig(g.admin), g.driver}
+}
+
+// start runs the runtime and the kubelet anew, with the guest's cgroup driver.
+func (g guest) start() {
 	var host syscall.Sysinfo_t
-	harness.Must(t, syscall.Sysinfo(&host))
-
-	for i, driver := range []string{"cgroupfs", "systemd"} {
-		harness.WriteFile(t, "/etc/containerd/config.toml", fmt.Sprintf(guestContainerd, version.Kermo, driver == "systemd"))
-		harness.WriteFile(t, "/var/lib/kubelet/config.yaml", fmt.Sprintf(guestKubelet, shared+"/ca.crt", driver, host.Totalram-roomForPods))
-		g.sh("systemctl stop kermo-kubelet; systemctl restart containerd")
-		if i == 0 {
-			g.sh(`cd /usr/local/lib/kermo; for image in pause demo; do ./ctr --namespace=k8s.io images import --local images/$image.tar; done`)
-		}
-		g.sh("systemctl start kermo-kubelet")
-		g.awaitNode("is ready", nodeIs(corev1.NodeReady))
-		t.Run(driver+" limits and resize", func(t *testing.T) { on(t, driver).limitsAndResize() })
-		t.Run(driver+" OOM", func(t *testing.T) { on(t, driver).outOfMemory() })
-	}
-	t.Run("eviction", func(t *testing.T) { on(t, "systemd").eviction() })
-	t.Run("AppArmor", func(t *testing.T) { on(t, "systemd").appArmor() })
-
-	// The hook outlasts the 5 seconds that logind waits by default.
-	g.create("ordinary", `{hostNetwork: true, containers: [{args: [sleep], lifecycle: {preStop: {sleep: {seconds: 8}}}}]}`)
-	g.run("critical", `{hostNetwork: true, priorityClassName: system-node-critical, containers: [{args: [sleep]}]}`)
-	g.await("ordinary", "is ready", ready)
+	harness.Must(g, syscall.Sysinfo(&host))
+	harness.WriteFile(g, "/etc/containerd/config.toml", fmt.Sprintf(guestContainerd, version.Kermo, g.driver == "systemd"))
+	harness.WriteFile(g, "/var/lib/kubelet/config.yaml", fmt.Sprintf(guestKubelet, os.Getenv("SHARED")+"/ca.crt", g.driver, host.Totalram-roomForPods))
+	g.sh("systemctl stop kermo-kubelet; systemctl restart containerd")
+	g.sh(`test -e /run/has-images && exit; cd /var/lib/kermo/bin
+for image in pause demo; do ./ctr --namespace=k8s.io images import --local images/$image.tar; done; touch /run/has-images`)
+	g.sh("systemctl start kermo-kubelet")
+	g.awaitNode("is ready", nodeIs(corev1.NodeReady))
 }
 
 func (g guest) sh(script string, args ...string) string {
