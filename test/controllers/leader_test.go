@@ -77,14 +77,21 @@ func TestLeadersHandOver(t *testing.T) {
 	// A leader that hangs for longer than its lease must write nothing when it wakes.
 	hung := holder()
 	second.Signal(syscall.SIGSTOP)
-	s.StartControllerManager(t, harness.Kermo, "--leader-elect-retry-period=500ms", "--controllers=serviceaccount")
+	third := s.StartControllerManager(t, harness.Kermo, "--leader-elect-retry-period=500ms", "--controllers=serviceaccount")
 	awaitSuccessor(hung)
 	s.create(workload("ReplicaSet", "bait", "v1", "", ""))
 	second.Signal(syscall.SIGCONT)
-	if code := second.Wait(t); code == 0 {
-		t.Error("a leader that lost its lease ended with status 0")
-	}
+	harness.Eventually(t, "the old leader stands by", func() error {
+		if !strings.Contains(second.Log(), "standing by") {
+			return errors.New("its log does not say so")
+		}
+		return nil
+	})
 	s.is("pods?app=bait", names, "")
+
+	// The same process can lead again.
+	third.Stop(t)
+	s.want("replicasets/bait", ".status.replicas", "1")
 }
 
 // holdPods makes the creation of every pod of the app "held" wait, and counts the attempts.

@@ -77,19 +77,27 @@ func (o *options) run(ctx context.Context, log *zap.Logger) error {
 	group, ctx := errgroup.WithContext(ctx)
 	go cluster.Conn.TrackServers(ctx)
 	group.Go(func() error { return server.Run(ctx) })
-	group.Go(func() error {
-		err := leader.Run(ctx, leaseConn, o.election, func(leading context.Context) error {
-			drain := remote.NewDrain(leading)
-			if o.lead(leading, cluster, drain, selected, metrics, log); drain.Cut() {
-				return leader.ErrUnfinished
-			}
-			return nil
-		})
-		if errors.Is(err, leader.ErrUnfinished) {
-			log.Warn("leaving the lease to expire", zap.Error(err))
-			return nil
+	term := func(leading context.Context) error {
+		drain := remote.NewDrain(leading)
+		if o.lead(leading, cluster, drain, selected, metrics, log); drain.Cut() {
+			return leader.ErrUnfinished
 		}
-		return err
+		return nil
+	}
+	group.Go(func() error {
+		for {
+			switch err := leader.Run(ctx, leaseConn, o.election, term); {
+			case errors.Is(err, leader.ErrLost): // as in every restore of etcd, after which a back-off would hold up the recovery
+				log.Warn("stopped the controllers; standing by", zap.Error(err))
+				metrics.ForgetQueues()
+				nodelifecycle.ForgetZones()
+			case errors.Is(err, leader.ErrUnfinished):
+				log.Warn("leaving the lease to expire", zap.Error(err))
+				return nil
+			default:
+				return err
+			}
+		}
 	})
 	daemon.Ready()
 	return group.Wait()

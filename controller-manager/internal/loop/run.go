@@ -80,6 +80,13 @@ func NewMetrics(registry prometheus.Registerer) *Metrics {
 	}
 }
 
+// ForgetQueues is for the end of a leader's term: the keys that still waited are no backlog of a standby's.
+func (m *Metrics) ForgetQueues() {
+	m.depth.Reset()
+	m.unfinished.Reset()
+	m.longest.Reset()
+}
+
 // NewDepthMetric and the methods after it implement workqueue.MetricsProvider.
 func (m *Metrics) NewDepthMetric(name string) workqueue.GaugeMetric {
 	return m.depth.WithLabelValues(name)

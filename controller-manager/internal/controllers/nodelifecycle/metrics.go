@@ -15,6 +15,13 @@ func zoneGauge(name, help string) *prometheus.GaugeVec {
 // Metrics returns this package's collectors, which have upstream's names.
 func Metrics() []prometheus.Collector { return []prometheus.Collector{zoneSize, zoneLost, zoneHealth} }
 
+// ForgetZones is for the end of a leader's term, after which the figures would go stale.
+func ForgetZones() {
+	zoneSize.Reset()
+	zoneLost.Reset()
+	zoneHealth.Reset()
+}
+
 func (m *monitor) measure(zones map[string]zone) {
 	for name := range m.measured {
 		if _, still := zones[name]; !still {
