@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"kermo.dev/bootstrap/internal/config"
 	"kermo.dev/bootstrap/internal/files"
 	"kermo.dev/bootstrap/internal/layout"
 )
@@ -21,14 +22,25 @@ var nodePrograms = []string{
 	"images/proxy.tar", "images/netd.tar", "images/coredns.tar", "images/etcd-ops.tar", "images/cloud-controller-manager.tar",
 }
 
+// unitPrograms are needed as well where the control plane runs as units, and not from its images.
+var unitPrograms = []string{"etcd", "kermo-apiserver", "kermo-controller-manager", "kermo-scheduler"}
+
 // findPrograms maps the files that nodes get to where they are now.
-func findPrograms(overrides string) (map[string]string, error) {
+func findPrograms(shape state, options Options) (map[string]string, error) {
+	settings, _, err := initSettings(shape, options)
+	if err != nil {
+		return nil, err
+	}
+	needed, overrides := nodePrograms, options.Overrides
+	if settings.Cluster.Kermo.RunAs == config.RunAsSystemd {
+		needed = slices.Concat(nodePrograms, unitPrograms)
+	}
 	own, err := layout.Programs()
 	if err != nil {
 		return nil, err
 	}
 	found := map[string]string{}
-	for _, pattern := range slices.Concat(nodePrograms, []string{"cni/*", "images/*.tar"}) {
+	for _, pattern := range slices.Concat(needed, []string{"cni/*", "images/*.tar"}) {
 		names, _ := fs.Glob(os.DirFS(own), pattern)
 		for _, name := range names {
 			found[name] = filepath.Join(own, name)
@@ -46,7 +58,7 @@ func findPrograms(overrides string) (map[string]string, error) {
 		}
 	}
 	delete(found, metricsImage) // only a cluster that asks for it pays for loading it
-	missing := slices.DeleteFunc(slices.Clone(nodePrograms), func(name string) bool { return found[name] != "" })
+	missing := slices.DeleteFunc(slices.Clone(needed), func(name string) bool { return found[name] != "" })
 	if len(missing) > 0 {
 		return nil, fmt.Errorf("%s lacks %s: run `make build`", own, strings.Join(missing, ", "))
 	}
@@ -54,12 +66,12 @@ func findPrograms(overrides string) (map[string]string, error) {
 }
 
 // copyPrograms gives the cluster its own copy, so that it outlives a rebuild or a `make clean`.
-func (c *Cluster) copyPrograms(overrides string) error {
+func (c *Cluster) copyPrograms(options Options) error {
 	if files.Exists(c.path(programsFolder)) {
-		c.noteNewerPrograms(overrides)
+		c.noteNewerPrograms(options)
 		return nil
 	}
-	programs, err := findPrograms(overrides)
+	programs, err := findPrograms(c.state, options)
 	if err != nil {
 		return err
 	}
@@ -76,9 +88,9 @@ func (c *Cluster) copyPrograms(overrides string) error {
 }
 
 // noteNewerPrograms keeps someone who has just rebuilt from believing that the cluster runs that build.
-func (c *Cluster) noteNewerPrograms(overrides string) {
-	programs, err := findPrograms(overrides)
-	if err != nil && overrides != "" {
+func (c *Cluster) noteNewerPrograms(options Options) {
+	programs, err := findPrograms(c.state, options)
+	if err != nil && options.Overrides != "" {
 		fmt.Fprintln(c.out, "warning:", err)
 	}
 	for _, name := range slices.Sorted(maps.Keys(programs)) {

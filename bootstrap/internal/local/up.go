@@ -90,7 +90,7 @@ func (c *Cluster) plan(options Options) (state, error) {
 	if files.Exists(c.path(programsFolder)) {
 		return planned, nil
 	}
-	_, err := findPrograms(options.Overrides)
+	_, err := findPrograms(planned, options)
 	return planned, errors.Join(err, checkFileSystem(c.dir))
 }
 
@@ -131,7 +131,7 @@ func (c *Cluster) bringUp(ctx context.Context, options Options) error {
 		fmt.Fprintln(c.out, "warning: --config applies only to a new cluster")
 	}
 	// The disks hold the cluster's keys, and whatever programs its pods leave there.
-	if err := errors.Join(os.MkdirAll(c.path(nodesFolder), 0o700), c.copyPrograms(options.Overrides)); err != nil {
+	if err := errors.Join(os.MkdirAll(c.path(nodesFolder), 0o700), c.copyPrograms(options)); err != nil {
 		return err
 	}
 	if err := c.startHub(ctx); err != nil {
