@@ -257,6 +257,9 @@ func (r restoration) layDown(ctx context.Context, m member, mark string) error {
 	if err == nil {
 		err = r.setDataAside(m)
 	}
+	if err == nil { // first, so that `restore cancel` never takes the new data for the old
+		err = files.Write(layout.RestoreMark, []byte(mark), 0o600)
+	}
 	if err == nil {
 		err = rename(filepath.Join(built, "member"), filepath.Join(m.dataDir, "member"))
 	}
@@ -264,7 +267,7 @@ func (r restoration) layDown(ctx context.Context, m member, mark string) error {
 		return err
 	}
 	r.say("The data is in %s, at revision %d.", m.dataDir, restored.Revision)
-	return files.Write(layout.RestoreMark, []byte(mark), 0o600)
+	return nil
 }
 
 // checkOldMembers looks for an etcd with the cluster's CA where the backup knew one. Beside it, two control planes
