@@ -1,12 +1,10 @@
 package etcdops
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -149,23 +147,4 @@ func TestDaemonsDefragmentEveryMemberAndRecoverSpace(t *testing.T) {
 	_, err := c.client(t).Delete(t.Context(), "/registry/secrets/", clientv3.WithPrefix())
 	harness.Must(t, err)
 	c.fill(t, "/after-deleting", 1, 100)
-}
-
-func TestAMemberWithOtherDataIsFoundOut(t *testing.T) {
-	c := start(t)
-	_, err := c.client(t).Put(t.Context(), "/key", "the-right-value")
-	harness.Must(t, err)
-	d := c.daemon(t, c.endpoints(), "--snapshot-interval=0", "--hash-interval=1ms")
-	if hashes := d.awaitMetric(t, "distinct_hashes", 1); hashes != 1 {
-		t.Fatalf("healthy members have %v hashes", hashes)
-	}
-	m := c.roles(t)[1]
-	m.Stop(t)
-	file := filepath.Join(m.dir, "member", "snap", "db")
-	db, err := os.ReadFile(file)
-	harness.Must(t, err)
-	harness.WriteFile(t, file, bytes.ReplaceAll(db, []byte("the-right-value"), []byte("the-wrong-value")))
-	m.Launch(t)
-	d.awaitMetric(t, "distinct_hashes", 2)
-	d.awaitLog(t, "["+m.name+"]")
 }

@@ -85,7 +85,7 @@ func (e *exam) space(size, quota float64) {
 		e.find(Warning, "EtcdSpace", "etcd is running out of space", recoverSpace, used)
 	}
 	if anyDaemon("kermo_etcd_ops_distinct_hashes", 1) {
-		e.find(Fault, "EtcdCorrupt", "etcd's members hold different data", "Read in the log of kermo-etcd-ops which one differs, and run `kermo-etcd-ops member replace NAME`.",
+		e.find(Fault, "EtcdCorrupt", "etcd's members hold different data", "Read in the log of kermo-etcd-ops which one differs, and run `kermo-etcd-ops member replace ID --name NAME --peer-urls URL`.",
 			"their hashes differed at the last comparison")
 	}
 }

@@ -14,6 +14,20 @@ import (
 // ErrCompacting says that hashes cannot be compared just now.
 var ErrCompacting = errors.New("a compaction is under way")
 
+// Outvoted returns those of the compared members that no majority of them agrees with.
+func Outvoted(byHash map[uint32][]*Member) (members []*Member) {
+	compared := 0
+	for _, group := range byHash {
+		compared += len(group)
+	}
+	for _, group := range byHash {
+		if len(group) <= compared/2 {
+			members = append(members, group...)
+		}
+	}
+	return members
+}
+
 // CompareHashes groups the healthy voters by their hash of the keys up to one revision. There must be one group.
 func (c *Cluster) CompareHashes(ctx context.Context, state *State) (byHash map[uint32][]*Member, err error) {
 	leader, err := state.Leader()

@@ -99,6 +99,9 @@ func (s *State) OutOfSpace() bool {
 	return slices.ContainsFunc(s.Alarms, func(a Alarm) bool { return a.Kind == "NOSPACE" })
 }
 
+// Corrupt reports whether the CORRUPT alarm is raised for a member.
+func (s *State) Corrupt(id ID) bool { return slices.Contains(s.Alarms, Alarm{id, "CORRUPT"}) }
+
 // Problems names what is wrong with each unhealthy member.
 func (s *State) Problems() string {
 	var problems []string

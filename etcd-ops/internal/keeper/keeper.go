@@ -42,6 +42,7 @@ type Keeper struct {
 	lastGood atomic.Pointer[snapshot.Stored]
 	problems string // of the members, as last reported
 	lastHash time.Time
+	outvoted []*cluster.Member // at that comparison
 	// While etcd is full of live data, only a deletion or a new quota makes another attempt worth its cost.
 	fullAt  [2]int64 // revision and quota
 	fullErr error
@@ -76,8 +77,8 @@ func (k *Keeper) Run(ctx context.Context) {
 		run func(context.Context, *cluster.State) error
 	}{
 		{job{name: "recover-space", failureReason: "EtcdOutOfSpace"}, k.recoverSpace},
+		{job{name: "hash", failureReason: "EtcdHashCheckFailed"}, k.compareHashes}, // it says whom not to take a snapshot from
 		{job{name: "snapshot", failureReason: "EtcdSnapshotFailed"}, k.takeSnapshot},
-		{job{name: "hash", failureReason: "EtcdHashCheckFailed"}, k.compareHashes},
 		{job{name: "defrag", failureReason: "EtcdDefragFailed"}, k.defragment}, // last, since it may end our turn
 	}
 	k.every(ctx, func() {
@@ -85,7 +86,7 @@ func (k *Keeper) Run(ctx context.Context) {
 		if state == nil || !acting(state) {
 			// What went wrong in our turn is the next daemon's to report.
 			k.metrics.hashes.Set(0)
-			k.lastHash = time.Time{}
+			k.lastHash, k.outvoted = time.Time{}, nil
 			for _, j := range jobs {
 				k.metrics.failing.WithLabelValues(j.name).Set(0)
 			}
@@ -182,6 +183,10 @@ func (k *Keeper) recoverSpace(ctx context.Context, state *cluster.State) error {
 }
 
 func (k *Keeper) compareHashes(ctx context.Context, state *cluster.State) error {
+	if slices.ContainsFunc(k.outvoted, func(m *cluster.Member) bool { return state.Member(m.ID) == nil }) {
+		k.lastHash, k.outvoted = time.Time{}, nil // one was removed, so the verdict is out of date
+		k.metrics.hashes.Set(0)
+	}
 	if k.HashInterval == 0 || time.Since(k.lastHash) < k.HashInterval || len(state.Voters()) == 1 || state.OutOfSpace() {
 		return nil
 	}
@@ -191,10 +196,11 @@ func (k *Keeper) compareHashes(ctx context.Context, state *cluster.State) error 
 	} else if err != nil {
 		return err
 	}
-	k.lastHash = time.Now()
+	k.lastHash, k.outvoted = time.Now(), cluster.Outvoted(byHash)
 	k.metrics.hashes.Set(float64(len(byHash)))
 	if len(byHash) > 1 {
-		k.warn("EtcdMembersDiffer", "the members' data differs, between the groups %v: replace the minority", slices.Collect(maps.Values(byHash)))
+		k.warn("EtcdMembersDiffer", "the members' data differs, between the groups %v: replace the minority, with `member replace ID --name NAME --peer-urls URL`",
+			slices.Collect(maps.Values(byHash)))
 	}
 	return nil
 }

@@ -40,3 +40,31 @@ func TestDefragmentationWaitsForThresholdWindowAndPeers(t *testing.T) {
 		}
 	}
 }
+
+func TestSnapshotsComeOnlyFromMembersThatAMajorityAgreesWith(t *testing.T) {
+	for name, test := range map[string]struct {
+		hashes []uint32
+		alarm  cluster.ID
+		want   string
+	}{
+		"all agree":         {hashes: []uint32{7, 7, 7}, want: "1"},
+		"the first differs": {hashes: []uint32{8, 7, 7}, want: "2"},
+		"etcd's own alarm":  {hashes: []uint32{7, 7, 7}, alarm: 1, want: "2"},
+		"one against one":   {hashes: []uint32{7, 8}},
+		"all differ":        {hashes: []uint32{7, 8, 9}},
+	} {
+		state, byHash := &cluster.State{Alarms: []cluster.Alarm{{Member: test.alarm, Kind: "CORRUPT"}}}, map[uint32][]*cluster.Member{}
+		for i, hash := range test.hashes {
+			m := &cluster.Member{ID: cluster.ID(i + 1), Healthy: true, Conn: &cluster.Conn{}}
+			state.Members, byHash[hash] = append(state.Members, m), append(byHash[hash], m)
+		}
+		k := &Keeper{outvoted: cluster.Outvoted(byHash)}
+		got := ""
+		if source, err := k.soundSource(state); err == nil {
+			got = source.String()
+		}
+		if got != test.want {
+			t.Errorf("%s: the source is %q, want %q", name, got, test.want)
+		}
+	}
+}

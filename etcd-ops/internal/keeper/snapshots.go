@@ -42,7 +42,7 @@ func (k *Keeper) takeSnapshot(ctx context.Context, state *cluster.State) error {
 	if last := k.lastGood.Load(); k.SnapshotInterval == 0 || last != nil && now.After(last.Taken) && now.Sub(last.Taken) < k.SnapshotInterval {
 		return nil
 	}
-	source, _, err := snapshot.Source(state)
+	source, err := k.soundSource(state)
 	if err == nil {
 		err = os.MkdirAll(k.SnapshotDir, 0o700)
 	}
@@ -63,6 +63,18 @@ func (k *Keeper) takeSnapshot(ctx context.Context, state *cluster.State) error {
 		err = errors.Join(err, os.Remove(old.Location))
 	}
 	return err
+}
+
+// soundSource passes over members whose data is in doubt. Their snapshots would verify, and push out the good ones.
+func (k *Keeper) soundSource(state *cluster.State) (*cluster.Member, error) {
+	sound := &cluster.State{Members: state.Select(func(m *cluster.Member) bool {
+		return m.Healthy && !state.Corrupt(m.ID) && !slices.ContainsFunc(k.outvoted, func(other *cluster.Member) bool { return other.ID == m.ID })
+	})}
+	if len(sound.Voters()) == 0 {
+		return nil, errors.New("no snapshot is taken, and none removed, while the data of every healthy member is in doubt: replace the corrupt ones")
+	}
+	source, _, err := snapshot.Source(sound)
+	return source, err
 }
 
 // keepUploading goes on after the leadership has moved, so that the last snapshot of a turn is not left behind.

@@ -140,6 +140,9 @@ func Remove(ctx context.Context, c *cluster.Cluster, name string) (*cluster.Memb
 	if err != nil {
 		return nil, err
 	}
+	if err := clearAlarmsOfTheGone(ctx, c, state); err != nil { // an earlier run may have got no further
+		return nil, err
+	}
 	found := state.Select(named(name))
 	if len(found) != 1 {
 		return nil, fmt.Errorf("%q names %d of the members %v: give one name or ID", name, len(found), state.Members)
@@ -152,7 +155,7 @@ func remove(ctx context.Context, c *cluster.Cluster, id cluster.ID) error {
 		m, rest := state.Member(id), state.Without(id)
 		switch {
 		case m == nil:
-			return nil
+			return clearAlarmsOfTheGone(ctx, c, state)
 		case len(rest.Voters()) == 0:
 			return cluster.Final(fmt.Errorf("%s is the only voting member", m))
 		case state.Spare() < 0:
@@ -170,6 +173,25 @@ func remove(ctx context.Context, c *cluster.Cluster, id cluster.ID) error {
 	})
 }
 
+// clearAlarmsOfTheGone lets the cluster take writes again: etcd keeps a CORRUPT alarm after its member has left.
+func clearAlarmsOfTheGone(ctx context.Context, c *cluster.Cluster, state *cluster.State) error {
+	for _, alarm := range state.Alarms {
+		// With the ID 0, etcd could not tell which member is wrong.
+		if alarm.Member == 0 || !state.Corrupt(alarm.Member) || state.Member(alarm.Member) != nil {
+			continue
+		}
+		leader, err := state.Leader()
+		if err == nil {
+			c.Say("clearing the CORRUPT alarm of %s, which is no member any more", alarm.Member)
+			_, err = cluster.Ask(ctx, c, leader.Conn.Alarm, &pb.AlarmRequest{Action: pb.AlarmRequest_DEACTIVATE, MemberID: uint64(alarm.Member), Alarm: pb.AlarmType_CORRUPT})
+		}
+		if err != nil {
+			return fmt.Errorf("clearing the CORRUPT alarm of %s: %w", alarm.Member, err)
+		}
+	}
+	return nil
+}
+
 // Replace puts a newcomer in the place of the member with the name or ID old.
 //
 // A healthy member stays until the newcomer votes, if the two differ in name and address. Any other goes first:
@@ -182,13 +204,20 @@ func Replace(ctx context.Context, c *cluster.Cluster, old string, n Newcomer) (J
 	if err != nil {
 		return Joined{}, err
 	}
+	if err := clearAlarmsOfTheGone(ctx, c, state); err != nil { // an earlier run may have got no further
+		return Joined{}, err
+	}
 	// In the same place and under the same name, a learner or a healthy voter is the newcomer of an earlier run.
 	isNewcomer := func(m *cluster.Member) bool {
-		return n.isAt(m) && m.Name == n.Name && m.ID.String() != old && (m.Learner || m.Healthy)
+		return n.isAt(m) && m.Name == n.Name && m.ID.String() != old && (m.Learner || m.Healthy) && !state.Corrupt(m.ID)
 	}
 	leaving := state.Find(func(m *cluster.Member) bool { return named(old)(m) && !isNewcomer(m) })
 	if leaving == nil {
-		c.Say("no member %s is left to remove", old)
+		if m := state.Find(isNewcomer); m != nil && !m.Learner && m.Name == old {
+			c.Say("%s is healthy, so it is taken for the new member. To rebuild it all the same, run `member replace %s --name %[1]s`", m, m.ID)
+		} else {
+			c.Say("no member %s is left to remove", old)
+		}
 		return Add(ctx, c, n)
 	}
 	if n.Name == leaving.ID.String() {
@@ -199,7 +228,7 @@ func Replace(ctx context.Context, c *cluster.Cluster, old string, n Newcomer) (J
 			return Joined{}, fmt.Errorf("the new name or peer URL is that of the member %s at %s", m, m.PeerURLs[0])
 		}
 	}
-	if !leaving.Healthy || n.isAt(leaving) || leaving.Name == n.Name {
+	if !leaving.Healthy || state.Corrupt(leaving.ID) || n.isAt(leaving) || leaving.Name == n.Name {
 		c.Say("removing %s (%s)", leaving, leaving.ID)
 		if err := remove(ctx, c, leaving.ID); err != nil {
 			return Joined{}, err

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"go.etcd.io/bbolt"
 	etcdutl "go.etcd.io/etcd/etcdutl/v3/snapshot"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
@@ -137,8 +138,32 @@ func build(info Info, to Target) (err error) {
 		InitialClusterToken: fmt.Sprint(to.Token, "/", info.SHA256, "/", to.Bump),
 		RevisionBump:        to.Bump, MarkCompacted: true,
 	})
+	if err == nil {
+		err = dropAlarms(filepath.Join(draft, "member", "snap", "db"))
+	}
 	if err != nil {
 		return err
 	}
 	return publish(filepath.Join(draft, "member"), filepath.Join(to.DataDir, "member"))
+}
+
+// dropAlarms removes those of the old members, for which the new cluster would refuse every write. etcd raises anew
+// any that still applies.
+func dropAlarms(database string) error {
+	db, err := bbolt.Open(database, 0o600, &bbolt.Options{Timeout: 10 * time.Second})
+	if err != nil {
+		return err
+	}
+	err = db.Update(func(tx *bbolt.Tx) error {
+		name := []byte("alarm")
+		if tx.Bucket(name) == nil {
+			return nil
+		}
+		if err := tx.DeleteBucket(name); err != nil {
+			return err
+		}
+		_, err := tx.CreateBucket(name)
+		return err
+	})
+	return errors.Join(err, db.Close())
 }

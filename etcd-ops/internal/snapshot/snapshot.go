@@ -80,9 +80,13 @@ func checksum(path string) (Info, error) {
 }
 
 // Source picks the member to take a snapshot from: a healthy one, whose copy is current, and if possible one of the
-// given endpoints. If none is healthy it picks the one that got furthest, and current is false.
+// given endpoints. If none is healthy it picks the one that got furthest, and current is false. A member with
+// a CORRUPT alarm is the last resort.
 func Source(state *cluster.State) (source *cluster.Member, current bool, err error) {
-	for _, m := range state.Select(func(m *cluster.Member) bool { return m.Conn != nil && !m.Learner }) {
+	anySound := state.Find(func(m *cluster.Member) bool { return m.Healthy && !m.Learner && !state.Corrupt(m.ID) }) != nil
+	for _, m := range state.Select(func(m *cluster.Member) bool {
+		return m.Conn != nil && !m.Learner && (!anySound || !state.Corrupt(m.ID))
+	}) {
 		switch {
 		case source == nil, m.Healthy && !source.Healthy, m.Healthy && m.Given && !source.Given,
 			!source.Healthy && m.AppliedIndex > source.AppliedIndex:
