@@ -16,7 +16,9 @@ spec:
     - --cacert=/etc/kubernetes/pki/etcd/ca.crt
     - --cert=/etc/kubernetes/pki/etcd/healthcheck-client.crt
     - --endpoints=https://127.0.0.1:2379
+    - --hostname-override=cp1
     - --key=/etc/kubernetes/pki/etcd/healthcheck-client.key
+    - --kubeconfig=/etc/kubernetes/etcd-ops.conf
     - --snapshot-dir=/var/lib/kermo/etcd-snapshots
     image: localhost/kermo/etcd-ops:0.1.0
     imagePullPolicy: IfNotPresent
@@ -48,6 +50,15 @@ spec:
     - mountPath: /etc/kubernetes/pki/etcd
       name: etcd-certs
       readOnly: true
+    - mountPath: /etc/ssl/certs
+      name: etc-ssl-certs
+      readOnly: true
+    - mountPath: /etc/kubernetes/etcd-ops.conf
+      name: kubeconfig
+      readOnly: true
+    - mountPath: /etc/kubernetes/pki/etcd-ops
+      name: client-cert
+      readOnly: true
   hostNetwork: true
   priority: 2000001000
   priorityClassName: system-node-critical
@@ -63,4 +74,16 @@ spec:
       path: /etc/kubernetes/pki/etcd
       type: DirectoryOrCreate
     name: etcd-certs
+  - hostPath:
+      path: /etc/ssl/certs
+      type: DirectoryOrCreate
+    name: etc-ssl-certs
+  - hostPath:
+      path: /etc/kubernetes/etcd-ops.conf
+      type: FileOrCreate
+    name: kubeconfig
+  - hostPath:
+      path: /etc/kubernetes/pki/etcd-ops
+      type: DirectoryOrCreate
+    name: client-cert
 status: {}

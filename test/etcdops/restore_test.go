@@ -73,6 +73,21 @@ func (c wholeCluster) awaitKubectl(t *testing.T, node, want string, args ...stri
 	})
 }
 
+// awaitLog waits until a container of that name says something, on any node.
+func (c wholeCluster) awaitLog(t *testing.T, container, want string) {
+	t.Helper()
+	harness.Eventually(t, container+" logs "+want, func() error {
+		paths, err := filepath.Glob(c.Log("*", "pods/kube-system_*/"+container+"/*.log"))
+		harness.Must(t, err)
+		for _, path := range paths {
+			if log, _ := os.ReadFile(path); bytes.Contains(log, []byte(want)) {
+				return nil
+			}
+		}
+		return fmt.Errorf("it is not in %v", paths)
+	})
+}
+
 // awaitServing waits until so many pods of web are ready, and just those answer at its Service.
 func (c wholeCluster) awaitServing(t *testing.T, count int) {
 	t.Helper()
@@ -182,6 +197,10 @@ func TestAClusterOfThreeComesBackUnderItsRunningPods(t *testing.T) {
 		mustRun(t, c.kermoadm(t, node, "restore", "stop"))
 	}
 
+	// No operator is faster than a lease.
+	for _, daemon := range []string{"kube-controller-manager", "cloud-controller-manager", "kube-scheduler"} {
+		c.awaitLog(t, daemon, "lost the leader lease")
+	}
 	says(t, mustRun(t, c.restore(t, "cp2")), "The cluster is restored", "kermoadm restore join https://10.199.0.12:2379")
 	fails(t, c.kermoadm(t, "cp1", "restore", backupFile, "--identity", keyFile), "kermoadm restore join https://10.199.0.12:2379")
 	for _, node := range []string{"cp1", "cp3"} {
@@ -318,6 +337,8 @@ func TestAClusterComesBackOnANewHost(t *testing.T) {
 func TestAControlPlaneOfUnitsIsRolledBackTwice(t *testing.T) {
 	c := wholeCluster{localcluster.Up(t, localcluster.Options{Config: "{apiVersion: kermoadm.kermo.dev/v1alpha1, kind: KermoConfiguration, runAs: systemd}"})}
 	c.backUp(t)
+	says(t, c.Exec(t, "cp1", "kermo-etcd-ops", "status"), "healthy") // with no manifest to find etcd by
+	c.awaitKubectl(t, "cp1", "EtcdSnapshotSaved", "describe", "node", "cp1")
 	fails(t, c.kermoadm(t, "cp1", "restore", "cancel"), "not stopped")
 	c.Kubectl(t, "create", "deployment", "later", "--image", localcluster.DemoImage)
 	mustRun(t, c.kermoadm(t, "cp1", "restore", "stop"))

@@ -83,7 +83,7 @@ func withEdits(settings config.Daemon, live, generated *corev1.Pod, address stri
 	settings.ExtraArgs = slices.Clone(settings.ExtraArgs)
 	ofThisHost := func(flag config.Arg) bool {
 		words := strings.FieldsFunc(strings.NewReplacer("//", ",", "[", ",", "]", ",").Replace(flag.Value), func(r rune) bool { return r == ',' || r == '=' })
-		return flag.Name == "name" || strings.HasPrefix(flag.Name, "initial-") ||
+		return flag.Name == "name" || flag.Name == "hostname-override" || strings.HasPrefix(flag.Name, "initial-") ||
 			slices.ContainsFunc(words, func(word string) bool { return word == address || strings.HasPrefix(word, address+":") })
 	}
 	flags := flagsOf(live)

@@ -20,6 +20,7 @@ const (
 	KubeletKubeconfig    = Kubernetes + "/kubelet.conf"
 	BootstrapKubeconfig  = Kubernetes + "/bootstrap-kubelet.conf"
 	AgentKubeconfig      = Kubernetes + "/agent.conf"
+	EtcdOpsKubeconfig    = Kubernetes + "/etcd-ops.conf"
 
 	// HostSettings is what a control-plane host was made with, for use without the API.
 	HostSettings = Kubernetes + "/kermoadm.yaml"

@@ -37,6 +37,8 @@ type ControlPlane struct {
 	TrustStores []string
 	// VerifyKubelets is for a cluster that signs its kubelets' serving certificates.
 	VerifyKubelets bool
+	// NoEtcdEvents is for a host that has no certificate for kermo-etcd-ops to write them with.
+	NoEtcdEvents bool
 }
 
 func (c ControlPlane) pki(file string) string { return filepath.Join(c.Cluster.CertificatesDir, file) }
@@ -144,7 +146,11 @@ func clientFlags(kubeconfig string) map[string]string {
 }
 
 func (c ControlPlane) certificateVolumes() []config.Volume {
-	volumes := []config.Volume{folder("k8s-certs", c.Cluster.CertificatesDir)}
+	return append([]config.Volume{folder("k8s-certs", c.Cluster.CertificatesDir)}, c.trustVolumes()...)
+}
+
+// trustVolumes give a pod the public CAs, which no image has.
+func (c ControlPlane) trustVolumes() (volumes []config.Volume) {
 	for _, store := range c.TrustStores {
 		volumes = append(volumes, folder(strings.ReplaceAll(store[1:], "/", "-"), store))
 	}

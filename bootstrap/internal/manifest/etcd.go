@@ -64,7 +64,7 @@ func (c ControlPlane) Etcd(initialCluster string) *corev1.Pod {
 func (c ControlPlane) EtcdOps() *corev1.Pod {
 	snapshots := folder("snapshots", layout.EtcdSnapshots)
 	snapshots.ReadOnly = false
-	return staticPod{
+	ops := staticPod{
 		name: EtcdOps, program: "kermo-etcd-ops run", image: c.Cluster.Image("etcd-ops"), cpu: "10m",
 		flags: map[string]string{
 			"endpoints":    "https://127.0.0.1:2379",
@@ -73,7 +73,12 @@ func (c ControlPlane) EtcdOps() *corev1.Pod {
 			"key":          c.pki("etcd/healthcheck-client.key"),
 			"snapshot-dir": layout.EtcdSnapshots,
 		},
-		volumes: []config.Volume{snapshots, folder("etcd-certs", c.pki("etcd"))},
+		volumes: append([]config.Volume{snapshots, folder("etcd-certs", c.pki("etcd"))}, c.trustVolumes()...), // for S3
 		health:  health{scheme: corev1.URISchemeHTTP, host: loopback, port: 2383, live: "/livez"},
-	}.pod()
+	}
+	if !c.NoEtcdEvents {
+		ops.flags["kubeconfig"], ops.flags["hostname-override"] = layout.EtcdOpsKubeconfig, c.Node
+		ops.volumes = append(ops.volumes, kubeconfigVolume(layout.EtcdOpsKubeconfig), folder("client-cert", c.Cluster.ClientFolder(layout.EtcdOpsKubeconfig)))
+	}
+	return ops.pod()
 }

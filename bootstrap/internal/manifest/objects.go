@@ -28,6 +28,9 @@ const (
 	Storage = "storage"
 )
 
+// EtcdEvents is the set that lets kermo-etcd-ops write Events.
+const EtcdEvents = "etcd-ops"
+
 // MetricsServer is a set that is created only when it is asked for.
 const MetricsServer = "metrics-server"
 

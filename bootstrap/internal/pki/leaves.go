@@ -24,6 +24,9 @@ const AdminGroup = "kubeadm:cluster-admins"
 // AgentUser is who the agents are when they elect the holder of the floating address.
 const AgentUser = "kermo:agent"
 
+// EtcdOpsUser is who the daemons beside etcd are when they write Events.
+const EtcdOpsUser = "kermo:etcd-ops"
+
 // Leaf is one certificate of a control-plane node.
 type Leaf struct {
 	Name      string // as `certs renew` takes it
@@ -96,7 +99,17 @@ func (s Store) Leaves(node string, local config.Endpoint) []Leaf {
 	if cluster.Kermo.FloatingAddress != "" {
 		forDaemon(layout.AgentKubeconfig, AgentUser)
 	}
+	if s.HasEtcdOpsUser() {
+		forDaemon(layout.EtcdOpsKubeconfig, EtcdOpsUser)
+	}
 	return leaves
+}
+
+// HasEtcdOpsUser reports whether that certificate is here or can be issued. Events are not worth turning away a host
+// that brings kubeadm's set of certificates from an outside CA.
+func (s Store) HasEtcdOpsUser() bool {
+	outside := files.Exists(s.Path(ClusterCA+".crt")) && !files.Exists(s.Path(ClusterCA+".key"))
+	return s.Cluster.Etcd.Local != nil && (!outside || files.Exists(s.Root.Path(layout.EtcdOpsKubeconfig)))
 }
 
 // Location returns the file that holds the leaf's certificate.

@@ -87,7 +87,7 @@ func verify(t *testing.T, s Store, leaf Leaf) *x509.Certificate {
 	return certificate
 }
 
-// The subjects are those that kubeadm 1.34.3 writes.
+// The subjects are those that kubeadm 1.34.3 writes, and one of Kermo's own.
 func TestLeavesSatisfyAStrictVerifierWithASlowClock(t *testing.T) {
 	subjects := map[string]string{
 		"apiserver":                "CN=kube-apiserver",
@@ -101,6 +101,7 @@ func TestLeavesSatisfyAStrictVerifierWithASlowClock(t *testing.T) {
 		"super-admin.conf":         "CN=kubernetes-super-admin,O=system:masters",
 		"controller-manager.conf":  "CN=system:kube-controller-manager",
 		"scheduler.conf":           "CN=system:kube-scheduler",
+		"etcd-ops.conf":            "CN=kermo:etcd-ops",
 	}
 	s := filled(t)
 	s.Now = s.Now.Add(-time.Minute)
@@ -131,6 +132,19 @@ func TestASecondRunChangesNothing(t *testing.T) {
 	must(t, ensureAll(s))
 	if !maps.Equal(before, contents(t, s)) {
 		t.Error("a file changed")
+	}
+}
+
+func TestKubeadmsCertificatesFromAnOutsideCAAreEnough(t *testing.T) {
+	s := filled(t)
+	removeAuthorities(t, ".key")(s)
+	if !s.HasEtcdOpsUser() {
+		t.Error("the certificate that was brought for kermo-etcd-ops is not used")
+	}
+	must(t, os.Remove(s.Root.Path(layout.EtcdOpsKubeconfig)))
+	must(t, ensureAll(s))
+	if s.HasEtcdOpsUser() {
+		t.Error("kermo-etcd-ops is promised a certificate that nobody here can issue")
 	}
 }
 

@@ -30,7 +30,8 @@ func (h *host) controlPlane(endpoint config.Endpoint, kubelet config.Component) 
 	stores := []string{"/etc/ssl/certs", "/etc/pki/ca-trust", "/usr/share/ca-certificates", "/usr/local/share/ca-certificates"}
 	return manifest.ControlPlane{
 		Cluster: h.settings.Cluster, Node: h.Node.Name, Endpoint: endpoint, VerifyKubelets: kubelet["serverTLSBootstrap"] == true,
-		TrustStores: slices.DeleteFunc(stores, func(path string) bool { return !files.Exists(path) }),
+		TrustStores:  slices.DeleteFunc(stores, func(path string) bool { return !files.Exists(path) }),
+		NoEtcdEvents: !h.store().HasEtcdOpsUser(),
 	}
 }
 

@@ -67,6 +67,9 @@ func Init(ctx context.Context, settings *config.Settings, options InitOptions, o
 	if settings.Cluster.Kermo.FloatingAddress != "" {
 		sets = append(sets, manifest.Agent)
 	}
+	if settings.Cluster.Etcd.Local != nil {
+		sets = append(sets, manifest.EtcdEvents)
+	}
 	if h.DryRun {
 		return h.createSets(ctx, nil, sets)
 	}

@@ -87,7 +87,7 @@ func Reset(ctx context.Context, settings *config.Settings, run config.Run, out i
 	for _, path := range []string{
 		layout.AdminKubeconfig, layout.SuperAdminKubeconfig, layout.ControllerKubeconfig,
 		layout.SchedulerKubeconfig, layout.KubeletKubeconfig, layout.BootstrapKubeconfig, layout.AgentKubeconfig, layout.HostSettings,
-		layout.StoppedEtcd, layout.RestoreMark,
+		layout.EtcdOpsKubeconfig, layout.StoppedEtcd, layout.RestoreMark,
 	} {
 		if err := files.Remove(path); err != nil {
 			return err

@@ -12,14 +12,11 @@ import (
 	"github.com/spf13/pflag"
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"kermo.dev/etcd-ops/internal/bucket"
 	"kermo.dev/etcd-ops/internal/cluster"
 	"kermo.dev/etcd-ops/internal/keeper"
 	"kermo.dev/staging/daemon"
-	"kermo.dev/staging/kube"
 	"kermo.dev/staging/serve"
 )
 
@@ -68,7 +65,7 @@ func (f *daemonFlags) run(ctx context.Context, log *zap.Logger) (err error) {
 	}
 	defer k.Cluster.Close()
 	// Backups matter more than Events, and on a new cluster the kubeconfig may come later than etcd.
-	if k.Events, k.Subject, err = f.events(); err != nil {
+	if k.Events, k.Subject, err = f.events(log); err != nil {
 		log.Warn("Events go only to the log", zap.Error(err))
 	}
 	listener, err := net.Listen("tcp", f.address)
@@ -92,23 +89,4 @@ func (f *daemonFlags) run(ctx context.Context, log *zap.Logger) (err error) {
 	}
 	daemon.Ready()
 	return group.Wait()
-}
-
-func (f *daemonFlags) events() (recorder *kube.Recorder, node corev1.ObjectReference, err error) {
-	if f.kubeconfig == "" {
-		return nil, node, nil
-	}
-	name := f.nodeName
-	if name == "" {
-		if name, err = os.Hostname(); err != nil {
-			return nil, node, err
-		}
-	}
-	conn, err := kube.Connect(f.kubeconfig, "")
-	if err != nil {
-		return nil, node, err
-	}
-	name = strings.ToLower(name)
-	// kubectl describe finds a node's events under a UID that is its name.
-	return kube.NewRecorder(conn, "kermo-etcd-ops", name), corev1.ObjectReference{Kind: "Node", Name: name, UID: types.UID(name)}, nil
 }
