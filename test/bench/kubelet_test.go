@@ -107,12 +107,14 @@ func TestKubelet(t *testing.T) {
 		r.record(together, l.create(t, singles+1, singles+1+many))
 
 		kubelet, containerd := l.node.Kubelet.PID(t), l.node.Containerd.PID(t)
-		used := func() time.Duration { return cpuTime(t, kubelet) + cpuTime(t, containerd) }
 		window := time.Duration(scaled(t, 60)) * time.Second // long enough for every periodic task
 		time.Sleep(window / 6)
-		before := used()
+		kubeletBefore, containerdBefore := cpuTime(t, kubelet), cpuTime(t, containerd)
 		time.Sleep(window)
-		r.record(idle, (used()-before).Seconds()/window.Seconds())
+		byKubelet := (cpuTime(t, kubelet) - kubeletBefore).Seconds() / window.Seconds()
+		byContainerd := (cpuTime(t, containerd) - containerdBefore).Seconds() / window.Seconds()
+		t.Logf("idle, CPU a second: kubelet %s, containerd %s", inSeconds.format(byKubelet), inSeconds.format(byContainerd))
+		r.record(idle, byKubelet+byContainerd)
 		r.record(resident, memory(t, kubelet))
 	})
 }

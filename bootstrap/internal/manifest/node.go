@@ -87,6 +87,7 @@ func ContainerdUnit() service.Unit {
 }
 
 // ContainerdConfig is /etc/containerd/config.toml. restrictOOM is for a host that may not lower OOM scores.
+// By default containerd samples every container each second, for CPU rates that the kubelet works out itself.
 func ContainerdConfig(systemdCgroups, restrictOOM bool) []byte {
 	return fmt.Appendf(nil, `version = 3
 
@@ -96,6 +97,7 @@ func ContainerdConfig(systemdCgroups, restrictOOM bool) []byte {
 
 [plugins.'io.containerd.cri.v1.runtime']
   restrict_oom_score_adj = %t
+  stats_collect_period = '1m'
   containerd.runtimes.runc.runtime_type = 'io.containerd.runc.v2'
   containerd.runtimes.runc.options.SystemdCgroup = %t
 `, config.Default().Cluster.Image("pause"), restrictOOM, systemdCgroups)
