@@ -89,8 +89,9 @@ func (c cluster) k9sBrowses(t *testing.T) {
 	home := t.TempDir()
 	screen := filepath.Join(home, "screen")
 	k9s := exec.Command("script", "--quiet", "--flush", "--command",
-		fmt.Sprintf("stty rows 50 cols 200; %s --readonly --splashless --kubeconfig %s -n default", harness.PeerBin(t, "k9s"), c.Kubeconfig), screen)
-	k9s.Env = append(os.Environ(), "HOME="+home, "K9S_CONFIG_DIR="+home, "K9S_LOGS_DIR="+home, "TERM=xterm", "SHELL=/bin/sh")
+		`stty rows 50 cols 200; "$PROGRAM" --readonly --splashless -n default`, screen)
+	k9s.Env = append(os.Environ(), "HOME="+home, "K9S_CONFIG_DIR="+home, "K9S_LOGS_DIR="+home, "TERM=xterm", "SHELL=/bin/sh",
+		"PROGRAM="+harness.PeerBin(t, "k9s"), "KUBECONFIG="+c.Kubeconfig)
 	harness.WriteFile(t, filepath.Join(home, "config.yaml"), "k9s: {skipLatestRevCheck: true}")
 	keys, lines := converse(t, k9s)
 	go func() {
