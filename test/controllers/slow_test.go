@@ -119,11 +119,19 @@ func TestNoEvictionWhileEveryNodeLooksLost(t *testing.T) {
 	s.want("nodes/node-a", noExecute, "node.kubernetes.io/unreachable")
 
 	s.nodes.silence("node-b")
-	s.want("nodes", condition("Ready", "status")+" "+noExecute, "Unknown Unknown")
+	s.want("nodes", condition("Ready", "status"), "Unknown Unknown")
+	s.want("nodes/node-a", noExecute, "")
+	// Upstream may taint the last node just before it sees that all are lost, and leaves that taint.
+	// And it resumes evictions only if the node that is heard next is in a zone that it knows.
+	zone := "a"
+	if harness.Default.Resolve("controller-manager") == harness.Kermo {
+		s.want("nodes/node-b", noExecute, "")
+		zone = "c"
+	}
 	s.want("pods", condition("Ready", "status")+" .metadata.deletionTimestamp", "False False")
 
 	// One node that is heard shows that the fault is not the control plane's.
-	s.nodes.add(t, "node-c", "", "c")
+	s.nodes.add(t, "node-c", "", zone)
 	s.want("nodes", names+" "+noExecute, "node-a node.kubernetes.io/unreachable node-b node.kubernetes.io/unreachable node-c")
 }
 

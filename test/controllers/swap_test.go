@@ -4,6 +4,7 @@ package controllers_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -107,7 +108,7 @@ func TestEitherWaitsForTheOthersLease(t *testing.T) {
 	system := s.in("kube-system")
 	for _, next := range []harness.Impl{harness.Kermo, harness.Upstream} {
 		leader := system.get(lease, holder)
-		standby := s.StartControllerManager(t, next, election...)
+		standby := s.StartControllerManager(t, next, slices.Concat(managerFlags, election)...)
 		for range 3 {
 			renewed := system.get(lease, ".spec.renewTime")
 			system.until(lease, ".spec.renewTime", "moves on", func(got string) bool { return got != renewed })
