@@ -180,7 +180,7 @@ func controlPlaneFaults(c *localcluster.Cluster) []fault {
 		}},
 		{"no quorum", func(a admin) {
 			c.Local(a.t, "stop", "cp2")
-			a.finds(onCP1(a), "EtcdQuorum", "fault", "the member on cp1 has no leader, and reaches 0 other members")
+			a.finds(onCP1(a), "EtcdQuorum", "fault", "the member on cp1 has no leader")
 		}},
 		{"no etcd", func(a admin) {
 			edit(a.t, c, "cp1", "etcd", "/etc/kubernetes/pki/etcd/peer.key", "/etc/kubernetes/pki/etcd/absent.key")

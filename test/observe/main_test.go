@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"k8s.io/client-go/kubernetes"
 
@@ -116,7 +117,11 @@ var doctorArgs = []string{"doctor", "-o", "json", "--patience=0s", "--window=500
 func (a admin) examine(command func() *exec.Cmd, what string, wanted func(report) bool) (r report) {
 	a.t.Helper()
 	harness.Within(a.t, 2*harness.Patience, what, func() error {
+		start := time.Now()
 		out, failure := localcluster.Run(command())
+		if took := time.Since(start); took > 5*time.Second {
+			a.t.Logf("doctor took %s to say: %s", took.Round(time.Second), strings.Join(strings.Fields(out), " "))
+		}
 		r = report{}
 		if err := json.Unmarshal([]byte(out), &r); err != nil {
 			return errors.Join(failure, err)

@@ -66,7 +66,13 @@ func (e *exam) clients() {
 			fmt.Sprintf("the latest: %s %s, from %s, by %q", t.Verb, t.Resource, t.Address, t.Agent)}
 		// The control plane's own traffic follows the cluster's work.
 		own := strings.HasPrefix(t.User, "system:kube-") || strings.HasPrefix(t.User, "system:serviceaccount:kube-system:") && strings.HasSuffix(t.User, "-controller")
-		if t.rate > noisyRate && !own {
+		allowed := float64(noisyRate)
+		if t.Resource == "/livez" || t.Resource == "/readyz" {
+			// Each apiserver asks each other one for a sign of life twice a second, without credentials.
+			servers := len(e.all(APIServer))
+			allowed += float64(2 * servers * servers)
+		}
+		if t.rate > allowed && !own {
 			e.find(Warning, "NoisyClient", t.User+" floods the API", "Have that program watch instead of polling, or give it a FlowSchema with a small priority level.", evidence...)
 		} else if t.Rejected > 0 {
 			e.find(Warning, "Throttled", "flow control turns away requests of "+t.User, "Slow down the busiest client of its priority level, or give that level more shares.", evidence...)

@@ -8,18 +8,36 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/utils/ptr"
 
 	"kermo.dev/bootstrap/internal/why"
 )
 
 func (s *Snapshot) onSilentNode(c *Component) bool {
 	node := s.Nodes.Get("", c.Node)
-	return node != nil && why.Silent(node)
+	return node != nil && (why.Silent(node) || c.After == nil && c.Down+c.Unseen != "" && s.justLost(node.Name) != nil)
+}
+
+// justLost returns the evidence that a node is gone, in the minute before its status says so: its
+// heartbeats have stopped, and its kubelet cannot be reached either.
+func (s *Snapshot) justLost(node string) []string {
+	for _, c := range s.Components {
+		if c.Kind != Kubelet || c.Node != node || c.Down+c.Unseen == "" {
+			continue
+		}
+		// A kubelet renews its lease four times in its duration.
+		if lease := s.Leases.Get(corev1.NamespaceNodeLease, node); lease != nil && lease.Spec.RenewTime != nil &&
+			s.Now.Sub(lease.Spec.RenewTime.Time) > time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 40))*time.Second/2 {
+			return []string{"its last heartbeat was " + s.Ago(lease.Spec.RenewTime.Time), "it cannot be reached: " + cmp.Or(c.Down, c.Unseen)}
+		}
+	}
+	return nil
 }
 
 func (s *Snapshot) podOf(c *Component) *corev1.Pod { return s.Pods.Get(metav1.NamespaceSystem, c.Pod) }
@@ -169,7 +187,18 @@ func (e *exam) nodes() {
 		return
 	}
 	var unready []string
+	lost := map[string][]string{}
+	for _, c := range e.all(Kubelet) {
+		if c.Down+c.Unseen != "" {
+			lost[c.Node] = e.justLost(c.Node)
+		}
+	}
 	for _, node := range e.Nodes {
+		if evidence := lost[node.Name]; evidence != nil && !why.Silent(node) {
+			unready = append(unready, node.Name)
+			e.adopt(Fault, why.Stopped(node.Name, evidence...)...)
+			continue
+		}
 		if !why.NodeReady(node) {
 			unready = append(unready, node.Name)
 		}

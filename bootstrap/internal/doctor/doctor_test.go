@@ -112,6 +112,27 @@ func TestMetricsAreJudged(t *testing.T) {
 	}
 }
 
+func TestTheApiserversChecksOfEachOtherAreNoFlood(t *testing.T) {
+	for _, c := range []struct {
+		resource  string
+		perServer int // in a minute
+		want      string
+	}{
+		{"/livez", 780, ""},
+		{"/livez", 6000, "warning NoisyClient: 700 requests a second"},
+		{"/version", 780, "warning NoisyClient: 91 requests a second"},
+	} {
+		s := sound(t)
+		for range 6 {
+			s.Components = append(s.Components, new(*s.all(APIServer)[0]))
+		}
+		for _, server := range s.all(APIServer) {
+			server.Clients = Clients{60, []Client{{User: "system:anonymous", Resource: c.resource, Requests: c.perServer}}}
+		}
+		wantOnly(t, s, c.want)
+	}
+}
+
 func TestACertificateIsJudgedByItsLifetime(t *testing.T) {
 	for _, c := range []struct {
 		left, lifetime time.Duration
@@ -147,4 +168,24 @@ func TestALostNodeIsOneFinding(t *testing.T) {
 		s.Pods = append(s.Pods, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: fmt.Sprint(i)}, Spec: corev1.PodSpec{NodeName: "lost"}})
 	}
 	wantOnly(t, s, "fault NodeSilent: node lost has stopped reporting")
+}
+
+func TestALostNodeIsFoundBeforeItsStatusSaysSo(t *testing.T) {
+	for _, c := range []struct {
+		heartbeat    time.Duration
+		unseen, want string
+	}{
+		{25 * time.Second, "i/o timeout", "fault NodeSilent, fault EtcdMembers: its last heartbeat was 25s ago"},
+		{9 * time.Second, "i/o timeout", "warning Unseen: i/o timeout"},
+		{25 * time.Second, "", ""}, // it is only late
+	} {
+		s := sound(t)
+		s.Nodes = append(s.Nodes, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "lost"}, Status: s.Nodes[0].Status})
+		s.Leases = append(s.Leases, &coordinationv1.Lease{
+			ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: "lost"},
+			Spec:       coordinationv1.LeaseSpec{RenewTime: &metav1.MicroTime{Time: now.Add(-c.heartbeat)}},
+		})
+		s.Components = append(s.Components, &Component{Kind: Kubelet, Node: "lost", Unseen: c.unseen}, &Component{Kind: Etcd, Node: "lost", Unseen: c.unseen})
+		wantOnly(t, s, c.want)
+	}
 }

@@ -31,7 +31,8 @@ func (e *exam) etcd() {
 			continue
 		}
 		if !e.up(c) {
-			leaderless = append(leaderless, fmt.Sprintf("the member on %s has no leader, and reaches %.0f other members", c.Node, c.After.Sum("etcd_network_active_peers")))
+			// etcd's count of active peers is no evidence: it includes one that lost power for minutes.
+			leaderless = append(leaderless, "the member on "+c.Node+" has no leader")
 		}
 		if own := c.After.Sum("etcd_mvcc_db_total_size_in_bytes"); own > size {
 			size, quota = own, c.After.Sum("etcd_server_quota_backend_bytes")

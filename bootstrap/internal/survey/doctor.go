@@ -1,10 +1,12 @@
 package survey
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -20,7 +22,11 @@ import (
 	"kermo.dev/staging/kube"
 )
 
-const maxTerminating = 5
+const (
+	maxTerminating = 5
+	// pulse is how often a survey checks that the API still serves.
+	pulse = time.Second
+)
 
 // Options shape a survey for doctor.
 type Options struct {
@@ -48,24 +54,36 @@ func Cluster(ctx context.Context, config *rest.Config, configErr error, o Option
 			s.Certificates = append(s.Certificates, own)
 		}
 	}
-	r := newReader(ctx, conn, &s.Snapshot)
-	if s.APIError == nil {
-		s.APIError = r.reachable()
-	}
 	host := thisHost(config)
 	if host != nil {
 		s.Certificates = append(s.Certificates, host.certificates()...)
 	}
-	if s.APIError != nil {
-		probes := host.probes(config)
-		if conn != nil && !slices.ContainsFunc(probes, func(p *probe) bool { return p.Kind == doctor.APIServer }) {
-			probes = append(probes, throughKubeconfig(config, true))
+	if s.APIError == nil {
+		// On a copy: what was read of an API that then failed would pass for the whole.
+		whole := *s
+		s.APIError = whileServed(ctx, conn, func(ctx context.Context) error { return throughAPI(ctx, config, conn, &whole, o) })
+		if s.APIError == nil {
+			return &whole
 		}
-		r.measure(s, probes, 0)
-		host.addLogs(s.Components)
-		return s
+	}
+	probes := host.probes(config)
+	if conn != nil && !slices.ContainsFunc(probes, func(p *probe) bool { return p.Kind == doctor.APIServer }) {
+		probes = append(probes, throughKubeconfig(config, true))
+	}
+	newReader(ctx, conn, &s.Snapshot).measure(s, probes, 0)
+	host.addLogs(s.Components)
+	return s
+}
+
+func throughAPI(ctx context.Context, config *rest.Config, conn *kube.Conn, s *doctor.Snapshot, o Options) error {
+	r := newReader(ctx, conn, &s.Snapshot)
+	if err := r.clock(); err != nil {
+		return err
 	}
 	r.everything()
+	if err := r.Unread["nodes"]; err != nil { // no component can be found without them
+		return err
+	}
 	r.measure(s, r.probes(config, s, o.Nodes), o.Window)
 	for _, c := range s.Components {
 		if c.After.Sum("kermo_etcd_ops_task_failing") > 0 {
@@ -75,17 +93,43 @@ func Cluster(ctx context.Context, config *rest.Config, configErr error, o Option
 		}
 	}
 	r.wait()
-	return s
+	return nil
 }
 
-// reachable reads the clock, and one node, which takes both the caller's rights and etcd.
-func (r *reader) reachable() error {
-	if err := r.clock(); err != nil {
+// whileServed runs work if the API serves, and ends it if that stops. Each of its lists would otherwise
+// wait out a limit that is meant for a large cluster.
+func whileServed(ctx context.Context, conn *kube.Conn, work func(context.Context) error) error {
+	if err := serves(ctx, conn); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(r.ctx, 2*callTimeout)
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	ctx, lose := context.WithCancelCause(ctx)
+	defer lose(nil)
+	watcher.Go(func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(pulse):
+			}
+			// One failure may be a single apiserver's, behind a balancer.
+			if serves(ctx, conn) != nil {
+				if err := serves(ctx, conn); err != nil {
+					lose(err)
+				}
+			}
+		}
+	})
+	err := work(ctx)
+	return cmp.Or(context.Cause(ctx), err)
+}
+
+// serves reads one node, which takes both the caller's rights and etcd.
+func serves(ctx context.Context, conn *kube.Conn) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*callTimeout)
 	defer cancel()
-	_, _, err := kube.For[corev1.Node](r.conn).List(ctx, metav1.ListOptions{Limit: 1})
+	_, _, err := kube.For[corev1.Node](conn).List(ctx, metav1.ListOptions{Limit: 1})
 	return err
 }
 

@@ -66,8 +66,13 @@ func (s *Snapshot) silent(node *corev1.Node) []Cause {
 	if lease := s.Leases.Get(corev1.NamespaceNodeLease, node.Name); lease != nil && lease.Spec.RenewTime != nil {
 		renewed = "its last heartbeat was " + s.Ago(lease.Spec.RenewTime.Time)
 	}
-	return cause("NodeSilent", "the kubelet of node "+node.Name+" has stopped reporting",
-		"Check that the host is on and can reach the API, then run `kermoadm doctor` on it. If it is gone for good: `kubectl delete node "+node.Name+"`.", heard, renewed)
+	return Stopped(node.Name, heard, renewed)
+}
+
+// Stopped is the cause for a node whose kubelet no longer reports.
+func Stopped(node string, evidence ...string) []Cause {
+	return cause("NodeSilent", "the kubelet of node "+node+" has stopped reporting",
+		"Check that the host is on and can reach the API, then run `kermoadm doctor` on it. If it is gone for good: `kubectl delete node "+node+"`.", evidence...)
 }
 
 // complaining explains a node whose kubelet says that it is not ready.
