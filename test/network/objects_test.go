@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -131,6 +132,15 @@ func (w *world) settle(t testing.TB, nodes ...*node) {
 	if len(nodes) == 0 {
 		nodes = w.nodes
 	}
+	w.awaitMarker(t, nodes)
+	// IPVS has no transactions: a marker answers once its write has begun. The next marker's shows that it has ended.
+	if slices.ContainsFunc(nodes, func(n *node) bool { return n.mode == "ipvs" }) {
+		w.awaitMarker(t, nodes)
+	}
+}
+
+func (w *world) awaitMarker(t testing.TB, nodes []*node) {
+	t.Helper()
 	marker := w.service(t, nil, ready(w.a)...)
 	for _, n := range nodes {
 		for family := range 2 {

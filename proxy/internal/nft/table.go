@@ -4,6 +4,10 @@
 //  1. Each Commit is one transaction: packets meet the old rules or the new ones, never a mix or neither.
 //  2. The first Commit, and any after a failure, replaces the whole table. The others send only what changed.
 //  3. Nothing is removed when the process ends.
+//
+// The kernel makes one exception to the first. A table that was just replaced runs its rules for a moment longer, beside
+// the new one, with its maps empty and its sets full. So a rule that stops what a map did not let through must take its
+// verdict from a map too.
 package nft
 
 import (

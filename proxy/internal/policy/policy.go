@@ -132,7 +132,8 @@ func (c *compiler) hook(d direction, podRanges []netip.Prefix) {
 		rules = append(rules, fmt.Sprintf("%s %s vmap @%s", f.ip, d.own, name))
 	}
 	for _, prefix := range podRanges {
-		rules = append(rules, fmt.Sprintf("%s %s %s drop", familyOf(prefix.Addr()).ip, d.own, prefix))
+		// A plain drop would close every pod while the table is being replaced: see package nft.
+		rules = append(rules, fmt.Sprintf("%s %s %s meta nfproto vmap { ipv4 : drop, ipv6 : drop }", familyOf(prefix.Addr()).ip, d.own, prefix))
 	}
 	c.chain(d.name, "type filter hook forward priority -10", slices.Concat([]string{"ct state established,related accept"}, rules)...)
 	// IPVS does not forward: it takes a packet in, and sends it out as the host would, but from the client's address.

@@ -62,6 +62,7 @@ func Available(ipv6 bool, options Options) error {
 
 // Tune sets the kernel settings that the mode depends on.
 func Tune(options Options) error {
+	_, _ = netlink.GenlFamilyGet("IPVS") // asking loads the module, which has the settings; without it they fail below
 	err := errors.Join(
 		sysctl.Set("net/ipv4/vs/conntrack", 1),          // or nothing could be masqueraded
 		sysctl.Set("net/ipv4/vs/expire_nodest_conn", 1), // a removed target's flows move to another

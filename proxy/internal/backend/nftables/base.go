@@ -23,6 +23,10 @@ const (
 	affinityMemory = 262144 // pairs of client and target; when it is full, new clients have no affinity
 )
 
+// refuseTheRest follows lookups that missed, so it is a map itself: see package nft. It spares replies, because in the
+// IPVS mode the reset that refuses the host's own connection goes to a Service's address too.
+const refuseTheRest = "ct direction vmap { original : goto refuse }"
+
 // Backend implements backend.Backend.
 type Backend struct {
 	table         *nft.Table
@@ -59,7 +63,7 @@ func (b *Backend) hooks(host backend.Host) nft.Part {
 	}
 	entry := []string{
 		"jump by-address",
-		b.ip + " daddr @cluster-addresses goto refuse", // a port that the Service does not have
+		b.ip + " daddr @cluster-addresses " + refuseTheRest, // a port that the Service does not have
 	}
 	// The mark is cleared so that a tunnel's outer packet, which inherits it, is left alone.
 	leaving := []string{fmt.Sprintf("meta mark & %#x != 0 meta mark set meta mark ^ %#[1]x masquerade fully-random", host.Mark)}
@@ -68,7 +72,7 @@ func (b *Backend) hooks(host backend.Host) nft.Part {
 	if b.ipvs {
 		translated = `oif != "lo"` // IPVS leaves no sign of its work
 		sets = append(sets, nft.Set{Name: virtualAddresses, Spec: "type " + b.addrType})
-		entry = append(entry, anyTransport+" "+b.ip+" daddr @"+virtualAddresses+" goto refuse")
+		entry = append(entry, anyTransport+" "+b.ip+" daddr @"+virtualAddresses+" "+refuseTheRest)
 		// The host sends to such an address from that same address, which every node has.
 		leaving = append(leaving, translated+" "+b.ip+" saddr @"+virtualAddresses+" masquerade fully-random")
 	}
