@@ -1,7 +1,7 @@
 # The suites that need another kernel than the host's. Set KERMO_VM_DIR to share the guest between clones.
 
 export KERMO_VM_DIR ?= $(CURDIR)/.cache/vm
-.PHONY: guest test-vm
+.PHONY: guest test-vm test-vm-peer
 
 guest: ## install QEMU, and unpack Debian's kernel into .cache/vm
 	@build/install-packages qemu-system-x86 kmod systemd dbus
@@ -9,3 +9,7 @@ guest: ## install QEMU, and unpack Debian's kernel into .cache/vm
 
 test-vm: packages build guest ## run the tests named TestVM... in a virtual machine: cgroup v2, systemd, IPVS
 	$(go-test-as-root) -tags=grpcnotrace,vm -timeout=60m -v -run='^TestVM' ./test/...
+
+test-vm-peer: packages build guest peer ## take over from upstream's IPVS mode, in a virtual machine
+	@build/install-packages ipset
+	$(go-test-as-root) -tags=grpcnotrace,vm,peer -timeout=30m -v -run='^TestVM.*Upstream' ./test/network
