@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"kermo.dev/staging/version"
 	"kermo.dev/test/internal/harness"
 	"kermo.dev/test/internal/localcluster"
@@ -52,7 +54,9 @@ func (u upgrader) run(t *testing.T, node string, args ...string) string {
 // underLoad fails the test if, meanwhile, a request to the example fails or one of its containers restarts.
 func (c cluster) underLoad(t *testing.T, work func()) {
 	url := c.clusterURL(t)
-	c.awaitReach(t, "w1", url, c.awaitWeb(t, 3))
+	for _, node := range []string{"w1", "cp1"} { // which may have just booted
+		c.awaitReach(t, node, url, c.awaitWeb(t, 3))
+	}
 	containers := func() (ids []string) {
 		for _, pod := range c.awaitWeb(t, 3) {
 			ids = append(ids, pod.Status.ContainerStatuses[0].ContainerID)
@@ -88,6 +92,9 @@ func TestUpgrade(t *testing.T) {
 	t.Run("a broken one rolls itself back", func(t *testing.T) {
 		c.underLoad(t, func() { c.brokenRelease(t, next).rollsItselfBack(t) })
 	})
+	t.Run("one that fails after its gate is rolled back without the API", func(t *testing.T) {
+		c.underLoad(t, func() { c.withRelease(t, next, "late", "cp1").failsLate(t) })
+	})
 }
 
 // awaitRunning looks at processes and pods, and not at what kermoadm says of them.
@@ -95,7 +102,7 @@ func (u upgrader) awaitRunning(t *testing.T, tag, programs string) {
 	t.Helper()
 	harness.Eventually(t, "all of the system's pods run "+tag, func() error {
 		images, err := localcluster.Run(u.KubectlCommand(t, "get", "pods", "-n", "kube-system", "-o=jsonpath={..spec.containers[*].image}"))
-		if count := strings.Count(images, ":"+tag); err == nil && (count < 11 || count != len(strings.Fields(images))) {
+		if count := strings.Count(images, ":"+tag); err == nil && (count < 12 || count != len(strings.Fields(images))) {
 			err = fmt.Errorf("they run %s", images)
 		}
 		return err
@@ -121,8 +128,8 @@ func (u upgrader) upAndBack(t *testing.T) {
 	edited := edit + string(text)
 	harness.WriteFile(t, manifest, edited)
 
-	if plan := u.run(t, "cp1", "plan"); strings.Count(plan, " upgrade") != 11 {
-		t.Error("the plan should have 11 upgrades")
+	if plan := u.run(t, "cp1", "plan"); strings.Count(plan, " upgrade") != 12 {
+		t.Error("the plan should have 12 upgrades")
 	}
 	_, err = u.try(t, "w1", "apply", "--component=apiserver")
 	mustFail(t, err, "choose from containerd, kubelet")
@@ -180,6 +187,31 @@ func (u upgrader) rollsItselfBack(t *testing.T) {
 	}
 	u.awaitRunning(t, version.Kermo, "/opt/kermo")
 	mustContain(t, u.runPod(t, "afterwards", localcluster.DemoImage, "echo", "it runs"), "it runs")
+}
+
+// The kubelet and the add-on are newer changes than the apiserver, and their gates need it.
+func (u upgrader) failsLate(t *testing.T) {
+	for _, name := range []string{"apiserver", "kubelet"} {
+		u.run(t, "cp1", "apply", "--component", name)
+	}
+	u.withRelease(t, u.OnDisk("cp1", u.release), "late", "w1").run(t, "w1", "apply", "--component=kubelet")
+	u.run(t, "cp1", "apply", "--component=netd")
+	image := "localhost/kermo/apiserver:" + localcluster.NextTag
+	var pod corev1.Pod
+	harness.Eventually(t, "the API shows its new pod", func() (err error) {
+		if pod, err = get[corev1.Pod](t, u.cluster, "pod", "-n", "kube-system", "kube-apiserver-cp1"); err == nil && (pod.Spec.Containers[0].Image != image || !ready(pod)) {
+			err = fmt.Errorf("its status is %+v", pod.Status)
+		}
+		return err
+	})
+	_, err := localcluster.Run(exec.Command(harness.Bin(t, "mkimage"), "-o", u.OnDisk("cp1", "/srv/fails.tar"), "-name", image, "-alias", "kermo-apiserver", harness.Bin(t, "demo")))
+	harness.Must(t, err)
+	u.Exec(t, "cp1", "ctr", "images", "import", "--local", "--no-unpack", "/srv/fails.tar")
+	u.signalContainer(t, pod, "SIGKILL")
+
+	mustContain(t, u.run(t, "w1", "rollback"), "without the API", "[kubelet] is healthy")
+	mustContain(t, u.run(t, "cp1", "rollback"), "without the API", "[apiserver] is healthy", "[kubelet] is healthy", "[netd] is healthy")
+	u.awaitRunning(t, version.Kermo, "/opt/kermo")
 }
 
 func (c cluster) holderIsUpgraded(t *testing.T) {

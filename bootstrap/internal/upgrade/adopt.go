@@ -114,7 +114,12 @@ func (h *Host) Disown(ctx context.Context) error {
 	if len(adopted) == 0 {
 		return fmt.Errorf("%s knows of no adoption to undo", h.node)
 	}
-	if err := h.undoAll(ctx, adopted, h.answers(ctx)); err != nil {
+	err := h.undoAll(ctx, func(bool) ([]component, error) {
+		return slices.DeleteFunc(slices.Clone(adopted), func(c component) bool {
+			return !files.Exists(c.journal.path(pending)) && !files.Exists(c.journal.path(done))
+		}), nil
+	})
+	if err != nil {
 		return err
 	}
 	// An upgrade since then is no longer one to roll back.

@@ -44,7 +44,9 @@ type change struct {
 	From string `json:"from"`
 	To   string `json:"to"`
 	// Level is the version of Kubernetes or etcd that From has, if known.
-	Level    string    `json:"level,omitempty"`
+	Level string `json:"level,omitempty"`
+	// ToLevel is the version of etcd that To has.
+	ToLevel  string    `json:"toLevel,omitempty"`
 	Release  string    `json:"release"`
 	Snapshot string    `json:"snapshot,omitempty"`
 	Time     time.Time `json:"time"`

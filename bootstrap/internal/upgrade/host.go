@@ -57,6 +57,7 @@ type Host struct {
 	conn       *kube.Conn
 	kubeconfig string
 	snapshot   string // once taken
+	apiAway    bool   // as a rollback last found
 }
 
 // Open looks at this host. It needs no API, since a rollback may be what brings that back.
@@ -132,11 +133,15 @@ func (h *Host) readKubelet() error {
 }
 
 // kubeletWorks asks for a heartbeat too: a kubelet that cannot reach the API calls itself healthy.
+// A rollback without the API cannot ask for that.
 func (h *Host) kubeletWorks(ctx context.Context, restarted time.Time) error {
 	if h.kubeletHealth != "" {
 		if err := probe.Get(ctx, h.kubeletHealth); err != nil {
 			return err
 		}
+	}
+	if h.apiAway {
+		return nil
 	}
 	lease, err := kube.For[coordinationv1.Lease](h.conn).In(corev1.NamespaceNodeLease).Get(ctx, h.node)
 	if err == nil && (lease.Spec.RenewTime == nil || lease.Spec.RenewTime.Time.Before(restarted)) {
@@ -158,14 +163,19 @@ func (h *Host) unit(name, unitName string, healthy func(context.Context, time.Ti
 	}
 }
 
-// components lists what Kermo runs on this host, each after those that it depends on.
-func (h *Host) components() (all []component, err error) {
+// planePods are those that the settings give a control-plane node, whether or not this is one.
+func (h *Host) planePods() []*corev1.Pod {
 	plane := manifest.ControlPlane{Cluster: h.settings.Cluster, Node: h.node, Endpoint: h.settings.Init.LocalAPIEndpoint}
 	pods := plane.Daemons()
 	if plane.Cluster.Etcd.Local != nil {
 		pods = append([]*corev1.Pod{plane.Etcd(""), plane.EtcdOps()}, pods...)
 	}
-	for _, pod := range pods {
+	return pods
+}
+
+// components lists what Kermo runs on this host, each after those that it depends on.
+func (h *Host) components() (all []component, err error) {
+	for _, pod := range h.planePods() {
 		name, program := shortName(pod.Name), pod.Spec.Containers[0].Command[0]
 		if files.Exists(layout.Manifest(pod.Name)) {
 			running, err := readManifest(pod.Name)

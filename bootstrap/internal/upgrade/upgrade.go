@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -152,7 +151,7 @@ func (h *Host) prepare(ctx context.Context, c component, due *change) error {
 	}
 	switch c.name {
 	case "etcd":
-		due.Level = running.etcd[h.node]
+		due.Level, due.ToLevel = running.etcd[h.node], level
 	case "apiserver":
 		due.Level = running.apiservers[h.settings.Init.LocalAPIEndpoint.AdvertiseAddress]
 	case "kubelet":
@@ -179,87 +178,4 @@ func (h *Host) yielding(ctx context.Context, c component, work func() error) err
 	}
 	defer yielded.Close()
 	return work()
-}
-
-// Rollback undoes the last upgrade of one component, or else all that the last release changed, newest first.
-func (h *Host) Rollback(ctx context.Context) error {
-	online := h.answers(ctx)
-	components, err := h.selected(ctx, online)
-	if err != nil {
-		return err
-	}
-	changes := map[string]*change{}
-	var newest *change
-	for _, c := range components {
-		last, _, err := c.journal.last()
-		if err != nil {
-			return err
-		}
-		if changes[c.name] = last; last != nil && (newest == nil || last.Time.After(newest.Time)) {
-			newest = last
-		}
-	}
-	if newest == nil {
-		return fmt.Errorf("%s knows of no upgrade to roll back", h.node)
-	}
-	components = slices.DeleteFunc(components, func(c component) bool { return changes[c.name] == nil || changes[c.name].Release != newest.Release })
-	slices.Reverse(components)
-	return h.undoAll(ctx, components, online)
-}
-
-func (h *Host) answers(ctx context.Context) bool {
-	err := retry.Until(ctx, 10*time.Second, func(ctx context.Context) error {
-		_, err := h.conn.GetRaw(ctx, "/readyz")
-		return err
-	})
-	if err != nil {
-		h.say("warning: going on without the API, so without add-ons and checks of the other nodes: %v", err)
-	}
-	return err == nil
-}
-
-func (h *Host) undoAll(ctx context.Context, components []component, online bool) error {
-	if online {
-		giveBack, err := h.takeTurn(ctx)
-		if err != nil {
-			return err
-		}
-		defer giveBack()
-	}
-	for _, c := range components {
-		last, entry, err := c.journal.last()
-		if err != nil {
-			return err
-		}
-		// An unfinished change has not been built on.
-		if entry == done && online {
-			if err := h.mayUndo(ctx, c, last); err != nil {
-				return fmt.Errorf("%s was left as it is: %w", c.name, err)
-			}
-		}
-		h.say("[%s] %s -> %s", c.name, last.To, last.From)
-		if err := h.yielding(ctx, c, func() error { return c.switchTo(ctx, last.From) }); err != nil {
-			return fmt.Errorf("putting %s back: %w", c.name, err)
-		}
-		h.say("[%s] is healthy", c.name)
-		if err := files.Remove(c.journal.path(entry)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (h *Host) mayUndo(ctx context.Context, c component, last *change) error {
-	if last.Level == "" {
-		return nil
-	}
-	c.program = ""
-	_, running, err := h.compare(ctx, c)
-	if err != nil {
-		return err
-	}
-	if err = running.allow(c.name, last.Level); err != nil && c.name == "etcd" {
-		err = fmt.Errorf("%w: an older etcd cannot open this one's data, so restore %s instead", err, last.Snapshot)
-	}
-	return err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"testing"
@@ -108,6 +109,36 @@ func TestEachDaemonMindsItsOwnFeatures(t *testing.T) {
 	for daemon, want := range map[string][]string{"scheduler": {"resourceClaims"}, "kubelet": {"resourceClaims", "a volume of the kind nfs"}} {
 		if got := unsupported(pod, daemon); !slices.Equal(got, want) {
 			t.Errorf("the %s lacks %v, want %v", daemon, got, want)
+		}
+	}
+}
+
+func TestARescuePutsAllBackBeforeItWaitsAndSparesEtcdsData(t *testing.T) {
+	h := &Host{out: io.Discard, node: "cp1"}
+	parts := []*tape{{installed: "1"}, {installed: "1"}}
+	vital := []component{{name: "kubelet", part: parts[0], journal: journal(t.TempDir())}, {name: "etcd", part: parts[1], journal: journal(t.TempDir())}}
+	upgrade := func(etcd string) {
+		for i, c := range vital {
+			parts[i].gate = func(string) error { return nil }
+			says(t, c.apply(t.Context(), &change{From: "1", To: "2", Level: "3.7.4", ToLevel: etcd, Snapshot: "before.db"}, t.Logf), "")
+			parts[i].gate = func(string) error {
+				if parts[0].installed != "1" || parts[1].installed != "1" {
+					return errors.New("the other is still broken")
+				}
+				return nil
+			}
+		}
+	}
+	upgrade("3.8.0")
+	says(t, h.rescue(t.Context(), vital), "restore before.db instead")
+	if parts[0].installed != "2" || parts[1].installed != "2" {
+		t.Errorf("a refused rescue installed %v and %v", parts[0].installs, parts[1].installs)
+	}
+	upgrade("3.7.5")
+	says(t, h.rescue(t.Context(), vital), "")
+	for _, c := range vital {
+		if last, _, err := c.journal.last(); last != nil || err != nil {
+			t.Errorf("%s still has %+v to undo (error %v)", c.name, last, err)
 		}
 	}
 }
