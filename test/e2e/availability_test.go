@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -78,16 +79,19 @@ func (c cluster) awaitWholeControlPlane(t *testing.T) {
 	})
 }
 
-// writer changes a ConfigMap, and gives up on an attempt as an impatient client would.
-func writer(transport http.RoundTripper, server, token, configMap string) func() error {
+var written atomic.Int64
+
+// writer makes ConfigMaps, and gives up on an attempt as an impatient client would. Changes to a single one would
+// take turns, and those that an outage had queued would hide its end.
+func writer(transport http.RoundTripper, server, token, prefix string) func() error {
 	client := &http.Client{Transport: transport, Timeout: 8 * time.Second}
 	return func() error {
-		patch := fmt.Sprintf(`{"data": {"at": "%d"}}`, time.Now().UnixNano())
-		request, err := http.NewRequest(http.MethodPatch, server+"/api/v1/namespaces/default/configmaps/"+configMap, strings.NewReader(patch))
+		object := fmt.Sprintf(`{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "%s-%d"}}`, prefix, written.Add(1))
+		request, err := http.NewRequest(http.MethodPost, server+"/api/v1/namespaces/default/configmaps", strings.NewReader(object))
 		if err != nil {
 			return err
 		}
-		request.Header.Set("Content-Type", "application/merge-patch+json")
+		request.Header.Set("Content-Type", "application/json")
 		if token != "" {
 			request.Header.Set("Authorization", "Bearer "+token)
 		}
@@ -96,7 +100,7 @@ func writer(transport http.RoundTripper, server, token, configMap string) func()
 			return err
 		}
 		defer response.Body.Close()
-		if body, _ := io.ReadAll(response.Body); response.StatusCode != http.StatusOK {
+		if body, _ := io.ReadAll(response.Body); response.StatusCode != http.StatusCreated {
 			return fmt.Errorf("%s: %s", response.Status, body)
 		}
 		return nil
@@ -105,17 +109,14 @@ func writer(transport http.RoundTripper, server, token, configMap string) func()
 
 // adminWriter uses the kubeconfig: on one connection, as a controller would, or on a new one each time, as kubectl does.
 func (c cluster) adminWriter(t *testing.T, keepsConnection bool) func() error {
-	name := fmt.Sprint("by-admin-", keepsConnection)
-	c.Apply(t, `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "`+name+`"}}`)
 	security, err := rest.TLSConfigFor(c.Config(t))
 	harness.Must(t, err)
-	return writer(&http.Transport{TLSClientConfig: security, ForceAttemptHTTP2: keepsConnection, DisableKeepAlives: !keepsConnection}, c.Config(t).Host, "", name)
+	return writer(&http.Transport{TLSClientConfig: security, ForceAttemptHTTP2: keepsConnection, DisableKeepAlives: !keepsConnection}, c.Config(t).Host, "", "by-admin")
 }
 
 // podWriter writes from a pod's network with its service account, on a new connection each time.
 func (c cluster) podWriter(t *testing.T) func() error {
-	c.Kubectl(t, "create", "configmap", "by-pod")
-	c.Kubectl(t, "create", "role", "writer", "--verb=patch", "--resource=configmaps")
+	c.Kubectl(t, "create", "role", "writer", "--verb=create", "--resource=configmaps")
 	c.Kubectl(t, "create", "rolebinding", "writer", "--role=writer", "--serviceaccount=default:default")
 	c.Kubectl(t, "run", "writer", "--image", localcluster.DemoImage, "--", "sleep", "77h")
 	c.Kubectl(t, "wait", "pod/writer", "--for=condition=Ready", "--timeout=90s")
@@ -142,9 +143,9 @@ func (c cluster) workersReadySince(t *testing.T) string {
 }
 
 func (c cluster) anyOneMayBeLost(t *testing.T) {
-	// An open connection learns of the new holder only when TCP next retransmits, at about 7 or 14 seconds.
-	const kept = "writes on a kept connection"
-	writers := map[string]func() error{"writes through the kubeconfig": c.adminWriter(t, false), kept: c.adminWriter(t, true), "writes from a pod": c.podWriter(t)}
+	writers := map[string]func() error{
+		"writes through the kubeconfig": c.adminWriter(t, false), "writes on a kept connection": c.adminWriter(t, true), "writes from a pod": c.podWriter(t),
+	}
 	readySince := c.workersReadySince(t)
 	service := startTraffic(t, "requests to the Service", 250*time.Millisecond, getter(c.Transport(t, "w1"), c.clusterURL(t)))
 	spared := slices.Clone(controlPlanes)
@@ -168,12 +169,9 @@ func (c cluster) anyOneMayBeLost(t *testing.T) {
 		c.Local(t, fault.verb, victim)
 		struck := time.Now()
 		for _, load := range loads {
-			took, limit := load.recovery(t, struck), promisedRecovery
-			if load.name == kept {
-				limit *= 2
-			}
-			if t.Logf("%s %s: %s resumed after %v", fault.verb, victim, load.name, took.Round(100*time.Millisecond)); took > limit {
-				t.Errorf("that is more than %v", limit)
+			took := load.recovery(t, struck)
+			if t.Logf("%s %s: %s resumed after %v", fault.verb, victim, load.name, took.Round(100*time.Millisecond)); took > promisedRecovery {
+				t.Errorf("that is more than %v", promisedRecovery)
 			}
 		}
 		for _, load := range loads {

@@ -82,7 +82,6 @@ func TestAClusterOutlivesItsCertificates(t *testing.T) {
 	const lifetime = 90 * time.Second
 	born := time.Now()
 	c := withLifetime(t, lifetime)
-	c.onControlPlane(t, "create", "configmap", "written")
 	c.deploysAgain(t, "first")
 	pod := strings.TrimPrefix(c.onControlPlane(t, "get", "pods", "-o=name"), "pod/")
 	containers := func() string {

@@ -42,7 +42,8 @@ type candidate struct {
 	address address
 	log     *zap.Logger
 	leading chan bool
-	broken  *atomic.Pointer[error] // why keep last failed
+	broken  *atomic.Pointer[error]     // why keep last failed
+	heard   *atomic.Pointer[time.Time] // when a host, this one too, last announced the address
 }
 
 func newCandidate(settings *config.Settings, log *zap.Logger) candidate {
@@ -50,10 +51,12 @@ func newCandidate(settings *config.Settings, log *zap.Logger) candidate {
 	return candidate{
 		server: "https://" + local.HostPort(), address: address{floating, local.AdvertiseAddress},
 		log: log.With(zap.Stringer("address", floating)), leading: make(chan bool), broken: new(atomic.Pointer[error]),
+		heard: new(atomic.Pointer[time.Time]),
 	}
 }
 
 func (c candidate) run(ctx context.Context) {
+	c.heard.Store(new(time.Now()))
 	var keeper sync.WaitGroup
 	keeper.Go(c.keep)
 	defer keeper.Wait()
@@ -82,6 +85,11 @@ func (c candidate) stand(ctx context.Context) error {
 	if err := c.fit(ctx, conn); err != nil {
 		return err
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	var listener sync.WaitGroup
+	listener.Go(func() { c.unseatSilent(ctx, conn) })
+	defer listener.Wait()
+	defer cancel()
 	election := leader.Defaults(leaseName)
 	election.LeaseDuration, election.RenewDeadline, election.RetryPeriod = leaseDuration, renewDeadline, beat
 	return leader.Run(ctx, conn, election, func(ctx context.Context) error {
@@ -101,6 +109,9 @@ func (c candidate) keep() {
 	var leading, held bool
 	for running, reported := true, ""; ; {
 		taken, err := neighbours.claimed(c.address)
+		if taken || leading {
+			c.heard.Store(new(time.Now()))
+		}
 		wanted := running && !files.Locked(layout.YieldLock) && (leading || held && !taken && err == nil)
 		if wanted != held {
 			c.log.Info(map[bool]string{true: "taking", false: "giving up"}[wanted] + " the floating address")
