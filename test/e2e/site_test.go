@@ -116,10 +116,12 @@ func (c cluster) authorityIsReplaced(t *testing.T) {
 	manual, err := os.ReadFile(filepath.Join(harness.Root(t), "docs/certificates.md"))
 	harness.Must(t, err)
 	steps := regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(manual), -1)
-	if len(steps) != 6 {
+	if len(steps) != 7 {
 		t.Fatalf("the manual has %d steps", len(steps))
 	}
-	run := func(node, script string) { c.Exec(t, node, "sh", "-ec", "cd /root\n"+steps[1][1]+script) }
+	run := func(node, script string) {
+		c.Exec(t, node, "timeout", "3m", "sh", "-ec", "cd /root\n"+steps[1][1]+script)
+	}
 	step := func(number int) string { return steps[number-1][1] }
 	reboot := func(node string) {
 		c.Local(t, "stop", node)
@@ -131,19 +133,22 @@ func (c cluster) authorityIsReplaced(t *testing.T) {
 	for _, name := range []string{"/root/old.crt", "/root/new.crt"} {
 		harness.WriteFile(t, c.OnDisk("w1", name), c.Exec(t, "cp1", "cat", name)+"\n")
 	}
+	run("cp1", step(3))
+	reboot("cp1")
+	run("cp1", step(4))
 	for _, node := range []string{"cp1", "w1"} {
 		run(node, step(3))
 		reboot(node)
 	}
-	run("cp1", step(4))
+	run("cp1", step(5))
 	reboot("cp1")
 	join := c.Exec(t, "cp1", "kermoadm", "token", "create", "--print-join-command")
 	for _, node := range []string{"cp1", "w1"} {
-		run(node, step(5)+join)
+		run(node, step(6)+join)
 	}
-	run("cp1", step(6)+"announce")
+	run("cp1", step(7)+"announce")
 	reboot("cp1")
-	run("w1", step(6))
+	run("w1", step(7))
 	reboot("w1")
 
 	c.deploysAgain(t, "afterwards")
