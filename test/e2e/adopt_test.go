@@ -110,6 +110,10 @@ func TestAClusterOfKubeadmsIsAdoptedAndGivenBack(t *testing.T) {
 	h.Run(t, "kubectl", "run", "claimant", "--image", localcluster.DemoImage, `--overrides={"spec": {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}}`)
 	mustFail(t, adopt("--component=scheduler"), "the pod default/claimant: resourceClaims")
 	h.Run(t, "kubectl", "delete", "pod", "claimant")
+	_, err := h.Try("/opt/kermo/kermoadm", "init")
+	mustFail(t, err, "[Service-Kubelet]", "kermoadm adopt")
+	_, err = h.Try("/opt/kermo/kermoadm", "reset", "--force")
+	mustFail(t, err, "kermoadm did not make it")
 
 	for _, name := range daemons {
 		harness.Must(t, adopt("--component="+name))

@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -16,6 +17,37 @@ import (
 	"kermo.dev/test/internal/systemdhost"
 )
 
+func TestTheTarballAndMakeInstallWorkAwayFromTheClone(t *testing.T) {
+	run := func(command ...string) string {
+		t.Helper()
+		process := exec.Command(command[0], command[1:]...)
+		process.Dir = "/"
+		out, err := localcluster.Run(process)
+		harness.Must(t, err)
+		return out
+	}
+	dist, tarball := filepath.Join(harness.Root(t), "dist"), fmt.Sprintf("kermo-%s-linux-%s.tar.gz", version.Kermo, runtime.GOARCH)
+	mustContain(t, run("env", "-C", dist, "sha256sum", "--check", "SHA256SUMS"), tarball+": OK")
+	for name, install := range map[string]func(prefix string){
+		"the tarball": func(prefix string) {
+			run("tar", "-xf", filepath.Join(dist, tarball), "-C", prefix, "--strip-components=1")
+		},
+		"make install": func(prefix string) { run("make", "-C", harness.Root(t), "install", "PREFIX="+prefix) },
+	} {
+		prefix, dir := t.TempDir(), filepath.Join(t.TempDir(), "cluster")
+		install(prefix)
+		if links := run("find", prefix, "-lname", "/*", "-o", "-xtype", "l"); links != "" {
+			t.Errorf("%s has links that lead out of it, or nowhere:\n%s", name, links)
+		}
+		run("env", "-C", prefix, "sh", "-ec", "bin/etcdctl version; bin/etcdutl version; bin/crictl --version; test -s share/zsh/vendor-completions/_kermoadm")
+		func() {
+			defer run(prefix+"/bin/kermoadm", "local", "down", "--dir", dir)
+			run(prefix+"/bin/kermoadm", "local", "up", "--dir", dir, "--workers=0", "--offline")
+			mustContain(t, run(prefix+"/bin/kubectl", "--kubeconfig", dir+"/kubeconfig", "--cache-dir", t.TempDir(), "get", "nodes"), " Ready ")
+		}()
+	}
+}
+
 // The second form runs on the host that the first was reset on.
 func TestThePackageOnAHostWithSystemd(t *testing.T) {
 	deb := filepath.Join(harness.Root(t), "dist", fmt.Sprintf("kermo_%s_%s.deb", version.Kermo, runtime.GOARCH))
@@ -26,6 +58,7 @@ func TestThePackageOnAHostWithSystemd(t *testing.T) {
 	h.Put(t, "/root/kermo.deb", deb)
 	h.Run(t, "dpkg", "--install", "/root/kermo.deb")
 	h.Run(t, "sh", "-ec", "etcdctl version; etcdutl version; crictl --version; test -s /usr/share/bash-completion/completions/kermoadm")
+	h.upstreamsKubeletIsInTheWay(t)
 	for _, form := range []string{"static-pods", "systemd"} {
 		if !t.Run(form, func(t *testing.T) { h.runsAs(t, form) }) {
 			return
@@ -35,6 +68,16 @@ func TestThePackageOnAHostWithSystemd(t *testing.T) {
 	if left := h.Run(t, "find", "/usr/bin", "/usr/lib", "-maxdepth", "1", "(", "-name", "kermo*", "-o", "-lname", "*kermo*", ")"); left != "" {
 		t.Errorf("the package left %s", left)
 	}
+}
+
+// Upstream's package enables a unit that keeps failing until a node's files appear.
+func (h host) upstreamsKubeletIsInTheWay(t *testing.T) {
+	unit := harness.WriteFile(t, h.OnDisk("/etc/systemd/system/kubelet.service"), "[Service]\nExecStart=/bin/false\nRestart=always\nRestartSec=10\n[Install]\nWantedBy=multi-user.target\n")
+	h.Run(t, "systemctl", "enable", "--now", "kubelet")
+	_, err := h.Try("kermoadm", "init")
+	mustFail(t, err, "[Service-Kubelet]", "systemctl disable --now kubelet")
+	h.Run(t, "systemctl", "disable", "--now", "kubelet")
+	harness.Must(t, os.Remove(unit))
 }
 
 func (h host) runsAs(t *testing.T, form string) {

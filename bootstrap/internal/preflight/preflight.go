@@ -3,6 +3,7 @@
 package preflight
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -16,6 +17,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"kermo.dev/bootstrap/internal/files"
+	"kermo.dev/bootstrap/internal/service"
 )
 
 // Check is one look at the host. Run returns what is wrong with it.
@@ -118,6 +120,17 @@ func Program(path string) Check {
 	return Check{"FileExisting-" + path[strings.LastIndex(path, "/")+1:], func() error {
 		if !files.Exists(path) {
 			return fmt.Errorf("%s is missing: install Kermo with `make install`", path)
+		}
+		return nil
+	}}
+}
+
+// NoOtherKubelet checks that the unit of upstream's package would not run a second kubelet on this
+// node's files. Before there are any, it fails and restarts all the time, and holds no port.
+func NoOtherKubelet(ctx context.Context) Check {
+	return Check{"Service-Kubelet", func() error {
+		if service.SystemdStarts(ctx, "kubelet") {
+			return errors.New("kubelet.service would run a second kubelet on the same files: run `systemctl disable --now kubelet`, or `kermoadm adopt` if this is a node of kubeadm's")
 		}
 		return nil
 	}}

@@ -156,6 +156,17 @@ func SystemdProperty(ctx context.Context, name, property string) (string, error)
 	return string(bytes.TrimSpace(output)), nil
 }
 
+// SystemdStarts reports whether systemd runs a unit, keeps trying to, or will at the next boot.
+func SystemdStarts(ctx context.Context, name string) bool {
+	if !HasSystemd() {
+		return false
+	}
+	// A systemd that does not answer fails the first step that needs it, with a better message.
+	state, _ := SystemdProperty(ctx, name, "ActiveState")
+	file, _ := SystemdProperty(ctx, name, "UnitFileState")
+	return state == "active" || state == "activating" || file == "enabled"
+}
+
 // A distribution's own unit of that name is elsewhere, and an operator's lacks our search path.
 func (systemd) Has(name string) bool {
 	unit, _ := os.ReadFile(SystemdPath(name))

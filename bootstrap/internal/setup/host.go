@@ -109,12 +109,12 @@ func (h *host) enable(ctx context.Context, unit service.Unit, programs ...string
 	return h.supervisor.Enable(ctx, unit)
 }
 
-func (h *host) preflight(checks []preflight.Check) error {
+func (h *host) preflight(ctx context.Context, checks []preflight.Check) error {
 	if h.Skips(config.PhasePreflight) {
 		return nil
 	}
 	h.say("preflight", "checking this host")
-	checks = append(checks, preflight.Program(h.programs+"/kermo-kubelet"))
+	checks = append(checks, preflight.Program(h.programs+"/kermo-kubelet"), preflight.NoOtherKubelet(ctx))
 	// On a second run the port is our own kubelet's.
 	if !files.Exists(layout.KubeletConfig) {
 		checks = append(checks, preflight.Port(10250))

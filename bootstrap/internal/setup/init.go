@@ -45,7 +45,7 @@ func Init(ctx context.Context, settings *config.Settings, options InitOptions, o
 	if h.has(layout.KubeletKubeconfig) && !h.has(layout.SuperAdminKubeconfig) && !h.has(layout.AdminKubeconfig) {
 		return errors.New("this host is a worker of a cluster already: run `kermoadm reset` first")
 	}
-	if err := h.preflight(append(h.controlPlaneChecks(endpoint), swapChecks(kubelet)...)); err != nil {
+	if err := h.preflight(ctx, append(h.controlPlaneChecks(endpoint), swapChecks(kubelet)...)); err != nil {
 		return err
 	}
 	if err := h.prepareRuntime(ctx); err != nil {

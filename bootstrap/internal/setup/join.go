@@ -65,7 +65,7 @@ func Join(ctx context.Context, settings *config.Settings, out io.Writer) error {
 	if join.ControlPlane != nil {
 		checks = append(checks, h.controlPlaneChecks(join.ControlPlane.LocalAPIEndpoint)...)
 	}
-	if err := h.preflight(checks); err != nil {
+	if err := h.preflight(ctx, checks); err != nil {
 		return err
 	}
 	if join.ControlPlane != nil {

@@ -22,6 +22,7 @@ import (
 	"kermo.dev/bootstrap/internal/files"
 	"kermo.dev/bootstrap/internal/layout"
 	"kermo.dev/bootstrap/internal/manifest"
+	"kermo.dev/bootstrap/internal/service"
 	"kermo.dev/staging/configfile"
 	"kermo.dev/staging/kube"
 )
@@ -36,6 +37,10 @@ func Reset(ctx context.Context, settings *config.Settings, run config.Run, out i
 		return err
 	}
 	defer h.close()
+	// That kubelet would start the pods again, and an adopted one would be left without its program.
+	if files.Exists(layout.KubeletKubeconfig) && service.SystemdStarts(ctx, "kubelet") && !files.Exists(service.SystemdPath(manifest.KubeletService)) {
+		return errors.New("kubelet.service runs this node, so kermoadm did not make it: run `kermoadm adopt --undo` if anything was adopted, and then `kubeadm reset`")
+	}
 	if own, err := config.LoadFile(layout.HostSettings); err == nil {
 		if settings.Cluster.CertificatesDir != layout.PKI {
 			own.Cluster.CertificatesDir = settings.Cluster.CertificatesDir
