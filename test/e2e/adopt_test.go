@@ -122,6 +122,9 @@ func TestAClusterOfKubeadmsIsAdoptedAndGivenBack(t *testing.T) {
 	if now := h.whoRuns(t); strings.Contains(" "+now, " kube") {
 		t.Errorf("these run: %s", now)
 	}
+	if mode, err := localcluster.Get(h.transport(), "http://127.0.0.1:10249/proxyMode"); mode != "iptables" {
+		t.Errorf("the proxy left upstream's mode for %q (error %v)", mode, err)
+	}
 	works := func(replicas int) {
 		harness.Eventually(t, "the example is scaled", func() error {
 			_, err := h.Try("kubectl", "scale", "deployment", "web", fmt.Sprint("--replicas=", replicas))

@@ -9,9 +9,14 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"kermo.dev/bootstrap/internal/files"
 	"kermo.dev/bootstrap/internal/layout"
 	"kermo.dev/bootstrap/internal/service"
+	"kermo.dev/staging/kube"
 	"kermo.dev/staging/version"
 )
 
@@ -32,7 +37,7 @@ func (h *Host) twin(name string) (component, error) {
 	case name == "kubelet":
 		c.part = &adoptedKubelet{&unit{Host: h, name: upstreamKubelet, programs: []string{kubeletProgram}, healthy: h.kubeletWorks}}
 	case name == "proxy":
-		c.part = &addon{Host: h, name: "kube-proxy", image: name, daemonSet: true}
+		c.part = adoptedProxy{&addon{Host: h, name: "kube-proxy", image: name, daemonSet: true}}
 	case !files.Exists(layout.Manifest("kube-" + name)):
 		return c, fmt.Errorf("%s runs no %s: there is no %s", h.node, name, layout.Manifest("kube-"+name))
 	default:
@@ -127,6 +132,33 @@ func (h *Host) Disown(ctx context.Context) error {
 		if err := files.Remove(journalOf(c.name).path(done)); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// adoptedProxy stays in upstream's mode. With none named, that is iptables and Kermo's is nftables, and on
+// the way back upstream's proxy would remove our rules before it had written its own.
+type adoptedProxy struct{ *addon }
+
+// unnamedMode is the line as kubeadm writes it.
+var unnamedMode = regexp.MustCompile(`(?m)^mode: *(""|'')? *$`)
+
+func (p adoptedProxy) keep(ctx context.Context, installed, offered string) error {
+	if err := p.addon.keep(ctx, installed, offered); err != nil {
+		return err
+	}
+	const file = "config.conf"
+	configMaps := kube.For[corev1.ConfigMap](p.conn).In(metav1.NamespaceSystem)
+	settings, err := configMaps.Get(ctx, p.name)
+	if apierrors.IsNotFound(err) || err == nil && !unnamedMode.MatchString(settings.Data[file]) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("reading the ConfigMap %s: %w", p.name, err)
+	}
+	p.say("[proxy] naming the mode that it has, iptables, in the ConfigMap %s", p.name)
+	settings.Data[file] = unnamedMode.ReplaceAllString(settings.Data[file], "mode: iptables")
+	if _, err := configMaps.Update(ctx, settings); err != nil {
+		return fmt.Errorf("naming the mode in the ConfigMap %s: %w", p.name, err)
 	}
 	return nil
 }
