@@ -23,26 +23,44 @@ import (
 	"kermo.dev/proxy/internal/service"
 )
 
+// frontends holds nil for a front end that is gone.
+type frontends map[service.Key]*service.Frontend
+
+func (fs frontends) note(changes []service.Change) {
+	for _, change := range changes {
+		if key := cmp.Or(change.New, change.Old).Key; key.Protocol == corev1.ProtocolUDP {
+			fs[key] = change.New
+		}
+	}
+}
+
 // A Cleaner works beside the rule writer, because reading a busy host's flows takes seconds.
 type Cleaner struct {
 	wake    chan struct{}
 	mu      sync.Mutex
-	pending map[service.Key]*service.Frontend // nil for a front end that is gone
+	writing frontends // on their way into the kernel
+	pending frontends // in the kernel, and waiting for the next pass
 }
 
 // NewCleaner returns a cleaner that does nothing until Run.
 func NewCleaner() *Cleaner {
-	return &Cleaner{wake: make(chan struct{}, 1), pending: map[service.Key]*service.Frontend{}}
+	return &Cleaner{wake: make(chan struct{}, 1), writing: frontends{}, pending: frontends{}}
+}
+
+// Writing tells of changes that are about to be written, so that a pass under way spares the flows that form by them.
+func (c *Cleaner) Writing(changes []service.Change) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.writing.note(changes)
 }
 
 // Applied tells of changes that the kernel's rules now reflect. Any sooner, a stale flow could form again.
 func (c *Cleaner) Applied(changes []service.Change) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.pending.note(changes)
 	for _, change := range changes {
-		if key := cmp.Or(change.New, change.Old).Key; key.Protocol == corev1.ProtocolUDP {
-			c.pending[key] = change.New
-		}
+		delete(c.writing, cmp.Or(change.New, change.Old).Key)
 	}
 	if len(c.pending) > 0 {
 		select {
@@ -55,7 +73,7 @@ func (c *Cleaner) Applied(changes []service.Change) {
 // Run cleans until ctx ends, and reports each pass. A failed pass is repeated.
 func (c *Cleaner) Run(ctx context.Context, report func(deleted uint, err error)) {
 	var retry <-chan time.Time
-	work := map[service.Key]*service.Frontend{}
+	work := frontends{}
 	for {
 		select {
 		case <-ctx.Done():
@@ -63,11 +81,8 @@ func (c *Cleaner) Run(ctx context.Context, report func(deleted uint, err error))
 		case <-c.wake:
 		case <-retry:
 		}
-		c.mu.Lock()
-		maps.Copy(work, c.pending)
-		clear(c.pending)
-		c.mu.Unlock()
-		deleted, err := clean(work)
+		c.take(work)
+		deleted, err := c.clean(work)
 		report(deleted, err)
 		if retry = nil; err != nil {
 			retry = time.After(5 * time.Second)
@@ -77,19 +92,26 @@ func (c *Cleaner) Run(ctx context.Context, report func(deleted uint, err error))
 	}
 }
 
-func clean(frontends map[service.Key]*service.Frontend) (deleted uint, err error) {
+func (c *Cleaner) take(work frontends) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.Copy(work, c.pending)
+	clear(c.pending)
+}
+
+func (c *Cleaner) clean(work frontends) (deleted uint, err error) {
 	own, err := hostaddr.List()
 	if err != nil {
 		return 0, err
 	}
-	filter := staleFlows{frontends, map[netip.Addr]bool{}}
+	filter := staleFlows{c, work, map[netip.Addr]bool{}}
 	for _, a := range own {
 		if !a.Lent { // a Service's port may have the number of another's node port
 			filter.local[a.Addr()] = true
 		}
 	}
 	families := map[netlink.InetFamily]bool{}
-	for key := range frontends {
+	for key := range work {
 		if key.Addr.Is4() {
 			families[unix.AF_INET] = true
 		} else {
@@ -104,33 +126,50 @@ func clean(frontends map[service.Key]*service.Frontend) (deleted uint, err error
 }
 
 type staleFlows struct {
-	frontends map[service.Key]*service.Frontend
-	local     map[netip.Addr]bool
+	cleaner *Cleaner
+	work    frontends
+	local   map[netip.Addr]bool
 }
 
-// MatchConntrackFlow reports whether a flow to one of the front ends is answered by something that is not
-// behind it. That includes flows that began before the front end did, and were never translated.
+// MatchConntrackFlow reports whether a flow to one of the pass's front ends is stale. The rules go on changing
+// during a pass, and a flow that suits the newer ones is left to the pass that they will get.
 func (s staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 	if flow.Forward.Protocol != unix.IPPROTO_UDP {
 		return false
 	}
 	asked := addrPort(flow.Forward.DstIP, flow.Forward.DstPort)
 	answers := addrPort(flow.Reverse.SrcIP, flow.Reverse.SrcPort)
+	if f, found := s.find(s.work, asked); !found || suits(f, asked, answers) {
+		return false
+	}
+	s.cleaner.mu.Lock()
+	defer s.cleaner.mu.Unlock()
+	for _, newer := range []frontends{s.cleaner.pending, s.cleaner.writing} {
+		if f, found := s.find(newer, asked); found && suits(f, asked, answers) {
+			return false
+		}
+	}
+	return true
+}
+
+func (s staleFlows) find(among frontends, asked netip.AddrPort) (f *service.Frontend, found bool) {
 	key := service.Key{Addr: asked.Addr(), Protocol: corev1.ProtocolUDP, Port: asked.Port()}
-	f, found := s.frontends[key]
-	if !found && (s.local[key.Addr] || key.Addr.IsLoopback()) {
+	if f, found = among[key]; !found && (s.local[key.Addr] || key.Addr.IsLoopback()) {
 		if key.Addr = netip.IPv4Unspecified(); asked.Addr().Is6() {
 			key.Addr = netip.IPv6Unspecified()
 		}
-		f, found = s.frontends[key]
+		f, found = among[key]
 	}
-	switch {
-	case !found:
-		return false
-	case f == nil:
-		return answers != asked
+	return f, found
+}
+
+// suits reports whether a flow is answered by something behind the front end. One that began before the front
+// end did, and was never translated, is not.
+func suits(f *service.Frontend, asked, answers netip.AddrPort) bool {
+	if f == nil {
+		return answers == asked
 	}
-	return !slices.Contains(f.Serving, answers)
+	return slices.Contains(f.Serving, answers)
 }
 
 func addrPort(ip net.IP, port uint16) netip.AddrPort {

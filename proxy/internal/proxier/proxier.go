@@ -195,6 +195,7 @@ func (s *stack) own(changes []service.Change) []service.Change {
 
 func (p *Proxier) commit(ctx context.Context, s *stack) {
 	began := time.Now()
+	p.cleaner.Writing(s.unsent)
 	err := s.backend.Commit(ctx)
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return
