@@ -2,7 +2,9 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
+	"net"
 	"time"
 
 	"go.uber.org/zap"
@@ -43,6 +45,7 @@ func (c Client[T]) Follow(ctx context.Context, selection metav1.ListOptions, lis
 			return
 		case apierrors.IsResourceExpired(err), apierrors.IsGone(err), apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge):
 			version = ""
+		case errors.Is(err, net.ErrClosed): // by this client, which has logged why
 		case err != nil && err.Error() != lastFailure:
 			lastFailure = err.Error()
 			zap.L().Warn("cannot follow "+c.plural+"; retrying", zap.Error(err))

@@ -22,6 +22,7 @@ type Health struct {
 
 	mu     sync.RWMutex
 	checks []check
+	logged map[string]string // by check: the failure that the log has, until the check passes
 }
 
 type check struct {
@@ -63,6 +64,20 @@ func (h *Health) selected(endpoint, name string) []check {
 	})
 }
 
+// isNews notes a check's result, and reports whether it differs from the last one.
+func (h *Health) isNews(c check, failure string) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.logged[c.name] == failure {
+		return false
+	}
+	if h.logged == nil {
+		h.logged = map[string]string{}
+	}
+	h.logged[c.name] = failure
+	return true
+}
+
 // ServeHTTP tells the three endpoints apart by the request's path. Anyone may read the summary, so
 // the cause of a failure appears only in the log and on the check's own path.
 func (h *Health) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -82,13 +97,16 @@ func (h *Health) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if slices.Contains(excluded, c.name) {
 			fmt.Fprintf(&report, "[+]%s excluded: ok\n", c.name)
 		} else if err := c.run(ctx); err == nil {
+			h.isNews(c, "")
 			fmt.Fprintf(&report, "[+]%s ok\n", c.name)
 		} else if name != "" {
 			http.Error(w, fmt.Sprintf("%s failed: %v", name, err), http.StatusInternalServerError)
 			return
 		} else {
 			failed = true
-			zap.L().Info("a health check failed", zap.String("path", "/"+endpoint+"/"+c.name), zap.Error(err))
+			if r.Context().Err() == nil && h.isNews(c, err.Error()) { // a prober that leaves fails the check itself
+				zap.L().Info("a health check failed", zap.String("path", "/"+endpoint+"/"+c.name), zap.Error(err))
+			}
 			fmt.Fprintf(&report, "[-]%s failed: reason withheld\n", c.name)
 		}
 	}

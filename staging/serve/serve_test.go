@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -12,6 +13,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 	certutil "k8s.io/client-go/util/cert"
 )
 
@@ -39,6 +42,24 @@ func TestHealthAnswersForAllChecksOrOne(t *testing.T) {
 		if got := get(t, h.ServeHTTP, c.path); got.Code != c.code || got.Body.String() != c.body {
 			t.Errorf("%s gives %d %q", c.path, got.Code, got.Body)
 		}
+	}
+}
+
+func TestAFailingCheckIsLoggedOnceUntilItPasses(t *testing.T) {
+	core, logs := observer.New(zap.InfoLevel)
+	defer zap.ReplaceGlobals(zap.New(core))()
+	var h Health
+	var state error
+	h.AddReady("etcd", func(ctx context.Context) error { return cmp.Or(ctx.Err(), state) })
+	noLeader := errors.New("no leader")
+	for _, state = range []error{noLeader, noLeader, nil, noLeader, noLeader} {
+		get(t, h.ServeHTTP, "/readyz")
+	}
+	left, leave := context.WithCancel(t.Context())
+	leave()
+	h.ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(left, http.MethodGet, "/readyz", nil))
+	if logs.Len() != 2 {
+		t.Errorf("the log has %v, want the two outages", logs.All())
 	}
 }
 
