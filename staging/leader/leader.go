@@ -132,6 +132,22 @@ func Run(ctx context.Context, conn *kube.Conn, o Options, work func(context.Cont
 	return err
 }
 
+// Serve is Run for a daemon that stands by after a lost lease, as in every restore of etcd, where an exit and its
+// back-off would hold up the recovery. work is called once a term, and must start from nothing.
+func Serve(ctx context.Context, conn *kube.Conn, o Options, work func(context.Context) error) error {
+	for {
+		switch err := Run(ctx, conn, o, work); {
+		case errors.Is(err, ErrLost):
+			zap.L().Warn("stopped working; standing by", zap.Error(err))
+		case errors.Is(err, ErrUnfinished):
+			zap.L().Warn("leaving the lease to expire", zap.Error(err))
+			return nil
+		default:
+			return err
+		}
+	}
+}
+
 var errHeld = errors.New("another holds it")
 
 type candidate struct {

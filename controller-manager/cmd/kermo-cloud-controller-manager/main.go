@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -82,17 +81,11 @@ func (o *options) run(ctx context.Context, log *zap.Logger) error {
 	go cluster.Conn.TrackServers(ctx)
 	group.Go(func() error { return server.Run(ctx) })
 	group.Go(func() error {
-		for {
-			err := leader.Run(ctx, leaseConn, o.election, func(ctx context.Context) error {
-				o.lead(ctx, cluster, provider, metrics, log)
-				return nil
-			})
-			if !errors.Is(err, leader.ErrLost) {
-				return err
-			}
-			log.Warn("stopped the controllers; standing by", zap.Error(err))
-			metrics.ForgetQueues()
-		}
+		return leader.Serve(ctx, leaseConn, o.election, func(ctx context.Context) error {
+			defer metrics.ForgetQueues()
+			o.lead(ctx, cluster, provider, metrics, log)
+			return nil
+		})
 	})
 	daemon.Ready()
 	return group.Wait()

@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"runtime/debug"
@@ -78,27 +77,15 @@ func (o *options) run(ctx context.Context, log *zap.Logger) error {
 	go cluster.Conn.TrackServers(ctx)
 	group.Go(func() error { return server.Run(ctx) })
 	term := func(leading context.Context) error {
+		defer metrics.ForgetQueues()
+		defer nodelifecycle.ForgetZones()
 		drain := remote.NewDrain(leading)
 		if o.lead(leading, cluster, drain, selected, metrics, log); drain.Cut() {
 			return leader.ErrUnfinished
 		}
 		return nil
 	}
-	group.Go(func() error {
-		for {
-			switch err := leader.Run(ctx, leaseConn, o.election, term); {
-			case errors.Is(err, leader.ErrLost): // as in every restore of etcd, after which a back-off would hold up the recovery
-				log.Warn("stopped the controllers; standing by", zap.Error(err))
-				metrics.ForgetQueues()
-				nodelifecycle.ForgetZones()
-			case errors.Is(err, leader.ErrUnfinished):
-				log.Warn("leaving the lease to expire", zap.Error(err))
-				return nil
-			default:
-				return err
-			}
-		}
-	})
+	group.Go(func() error { return leader.Serve(ctx, leaseConn, o.election, term) })
 	daemon.Ready()
 	return group.Wait()
 }

@@ -3,7 +3,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 
 	"github.com/spf13/cobra"
@@ -74,19 +73,7 @@ func (o *options) run(ctx context.Context, log *zap.Logger) error {
 	group, ctx := errgroup.WithContext(ctx)
 	go conn.TrackServers(ctx)
 	group.Go(func() error { return server.Run(ctx) })
-	group.Go(func() error {
-		for {
-			switch err := leader.Run(ctx, leaseConn, cfg.Leader, term); {
-			case errors.Is(err, leader.ErrLost):
-				log.Warn("stopped scheduling; standing by", zap.Error(err))
-			case errors.Is(err, leader.ErrUnfinished):
-				log.Warn("leaving the lease to expire", zap.Error(err))
-				return nil
-			default:
-				return err
-			}
-		}
-	})
+	group.Go(func() error { return leader.Serve(ctx, leaseConn, cfg.Leader, term) })
 	daemon.Ready()
 	return group.Wait()
 }
