@@ -60,6 +60,8 @@ type site struct {
 	truth  *ledger
 	// servers are reached from their own hosts, so that one that is cut off from the rest is still asked.
 	servers []server
+	// lines are the test's own connections on each host.
+	lines map[string]*record[net.Conn]
 	// upgraded is the component that runs the next release, if one does.
 	upgraded string
 }
@@ -76,7 +78,10 @@ func newSite(t *testing.T) *site {
 			}
 		},
 	})}
-	s.client = harness.Clientset(t, s.Config(t))
+	s.client, s.lines = harness.Clientset(t, s.Config(t)), map[string]*record[net.Conn]{}
+	for _, host := range hosts {
+		s.lines[host] = new(record[net.Conn])
+	}
 	etcd := clientv3.Config{TLS: s.etcdTLS(t), DialOptions: []grpc.DialOption{grpc.WithContextDialer(s.dialAtHome)}}
 	for _, host := range controlPlanes {
 		config := rest.CopyConfig(s.Config(t))
@@ -95,10 +100,22 @@ func newSite(t *testing.T) *site {
 func (s *site) dialAtHome(ctx context.Context, address string) (net.Conn, error) {
 	for host, own := range addresses {
 		if strings.HasPrefix(address, own+":") {
-			return s.Dial(ctx, host, address)
+			conn, err := s.Dial(ctx, host, address)
+			if err == nil {
+				s.lines[host].add(conn)
+			}
+			return conn, err
 		}
 	}
 	return nil, fmt.Errorf("%s is on no host", address)
+}
+
+// cutPower also closes the test's connections on the host. They would stay silent for ever, in a network that is gone.
+func (s *site) cutPower(t *testing.T, host string) {
+	s.Local(t, "stop", host)
+	for _, conn := range s.lines[host].all() {
+		_ = conn.Close() // most are closed already
+	}
 }
 
 func (s *site) etcdTLS(t *testing.T) *tls.Config {

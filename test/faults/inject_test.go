@@ -40,7 +40,7 @@ func drawFault(random *rand.Rand, host string) fault {
 	}
 	choices := []fault{
 		kill(host, program), kill(host, program), kill(host, program), freeze(host, program), freeze(host, program),
-		local(host, "a power cut", "stop", "start"), local(host, "a pulled cable", "cut", "heal"),
+		powerCut(host), pulledCable(host),
 		drop(host, others, 100, "input", "output"), drop(host, others, 100, oneOf(random, "input", "output")),
 		drop(host, others, 10+random.IntN(40), "input", "output"), delay(host, time.Duration(20+random.IntN(400))*time.Millisecond),
 		fillDisk(host),
@@ -76,10 +76,17 @@ func freeze(host, program string) fault {
 	}}
 }
 
-func local(host, what, do, undo string) fault {
-	return fault{what, host, false, func(s *site, t *testing.T) func() {
-		s.Local(t, do, host)
-		return func() { s.Local(t, undo, host) }
+func powerCut(host string) fault {
+	return fault{"a power cut", host, false, func(s *site, t *testing.T) func() {
+		s.cutPower(t, host)
+		return func() { s.Local(t, "start", host) }
+	}}
+}
+
+func pulledCable(host string) fault {
+	return fault{"a pulled cable", host, false, func(s *site, t *testing.T) func() {
+		s.Local(t, "cut", host)
+		return func() { s.Local(t, "heal", host) }
 	}}
 }
 
