@@ -39,16 +39,23 @@ func Unwrap(data []byte) (runtime.TypeMeta, []byte, error) {
 	if !IsEnvelope(data) {
 		return meta, nil, errors.New(`protobuf data must begin with "k8s\x00"`)
 	}
-	data = data[len(magic):]
-	header, err := find(data, 1)
-	if err != nil {
-		return meta, nil, err
+	// A client may repeat a field. As in generated code, the types merge and the last message counts.
+	var message []byte
+	for data = data[len(magic):]; len(data) > 0; {
+		number, value, size := nextField(data)
+		if size < 0 {
+			return meta, nil, errMalformed
+		}
+		if number == 1 {
+			if err := meta.Unmarshal(value); err != nil {
+				return meta, nil, err
+			}
+		} else if number == 2 {
+			message = value
+		}
+		data = data[size:]
 	}
-	if err := meta.Unmarshal(header.value); err != nil {
-		return meta, nil, err
-	}
-	message, err := find(data, 2)
-	return meta, message.value, err
+	return meta, message, nil
 }
 
 // Envelope is the constant beginning of the envelope of one kind.
@@ -128,17 +135,33 @@ type span struct {
 
 func find(message []byte, number protowire.Number) (span, error) {
 	for at := 0; at < len(message); {
-		found, kind, size := protowire.ConsumeField(message[at:])
+		found, value, size := nextField(message[at:])
 		if size < 0 {
 			return span{}, errMalformed
 		}
-		if found == number && kind == protowire.BytesType {
-			value, _ := protowire.ConsumeBytes(message[at+protowire.SizeTag(number):])
+		if found == number {
 			return span{start: at, end: at + size, value: value}, nil
 		}
 		at += size
 	}
 	return span{start: len(message), end: len(message)}, nil
+}
+
+// nextField reads the first field of message. Its number is 0 unless it holds bytes, and its size negative if it is malformed.
+func nextField(message []byte) (number protowire.Number, value []byte, size int) {
+	number, kind, tagSize := protowire.ConsumeTag(message)
+	if tagSize < 0 {
+		return 0, nil, tagSize
+	}
+	if kind == protowire.BytesType {
+		value, size = protowire.ConsumeBytes(message[tagSize:])
+	} else {
+		number, size = 0, protowire.ConsumeFieldValue(number, kind, message[tagSize:])
+	}
+	if size < 0 {
+		return 0, nil, size
+	}
+	return number, value, tagSize + size
 }
 
 // fieldSize holds for field numbers below 16, whose tag is one byte.
