@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"kermo.dev/apiserver/internal/request"
+	"kermo.dev/apiserver/internal/rest"
 	"kermo.dev/apiserver/internal/wire"
 )
 
@@ -46,7 +47,9 @@ func (rec *record) asJSON(body *capturedBody, contentType string) *runtime.Unkno
 	if wire.IsEnvelope(data) {
 		data, err = rec.fromProtobuf(data)
 	} else if strings.Contains(contentType, "yaml") {
-		data, err = yaml.YAMLToJSON(data)
+		if err = rest.CheckAliases(data); err == nil { // the body of a refused request is recorded too
+			data, err = yaml.YAMLToJSON(data)
+		}
 	}
 	if err != nil || !json.Valid(data) {
 		request.Annotate(request.With(context.Background(), rec.info), omittedAnnotation, "true")

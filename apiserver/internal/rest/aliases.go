@@ -7,9 +7,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// checkAliases refuses YAML that its aliases would blow up past the limit on a body. The parser
+// CheckAliases refuses YAML that its aliases would blow up past the limit on a body. The parser
 // bounds only the number of nodes, so one long string named many times would get through.
-func checkAliases(data []byte) error {
+func CheckAliases(data []byte) error {
 	if !bytes.ContainsRune(data, '&') || !bytes.ContainsRune(data, '*') {
 		return nil
 	}

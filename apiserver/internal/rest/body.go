@@ -120,7 +120,7 @@ func (x *exchange) accept(obj Object, strict []error) error {
 
 // yamlToJSON also reports repeated keys, of which the last counts.
 func yamlToJSON(data []byte) (converted []byte, repeated []error, err error) {
-	if err := checkAliases(data); err != nil {
+	if err := CheckAliases(data); err != nil {
 		return nil, nil, err
 	}
 	converted, strictErr := yaml.YAMLToJSONStrict(data)
