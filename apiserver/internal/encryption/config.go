@@ -98,7 +98,7 @@ func (k *Keys) providersOf(p apiserver.ProviderConfiguration) ([]provider, error
 	case p.AESCBC != nil:
 		return keyed("aescbc", p.AESCBC.Keys, func(key []byte) (value.Transformer, error) {
 			block, err := aes.NewCipher(key)
-			return aestransformer.NewCBCTransformer(block), err
+			return cbc{aestransformer.NewCBCTransformer(block)}, err
 		})
 	case p.Secretbox != nil: // validation has seen to the key's length
 		return keyed("secretbox", p.Secretbox.Keys, func(key []byte) (value.Transformer, error) {
@@ -134,4 +134,14 @@ func newGCM(key []byte) (value.Transformer, error) {
 		return nil, err
 	}
 	return aestransformer.NewGCMTransformer(block)
+}
+
+// cbc refuses a value that ends after its initialization vector, on which the library panics.
+type cbc struct{ value.Transformer }
+
+func (c cbc) TransformFromStorage(ctx context.Context, data []byte, about value.Context) ([]byte, bool, error) {
+	if len(data) < 2*aes.BlockSize {
+		return nil, false, errors.New("the value is cut short")
+	}
+	return c.Transformer.TransformFromStorage(ctx, data, about)
 }
