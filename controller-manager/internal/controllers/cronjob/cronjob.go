@@ -82,16 +82,24 @@ func parse(spec *batchv1.CronJobSpec) (cron.Schedule, error) {
 	if !strings.Contains(text, "TZ=") && spec.TimeZone != nil {
 		text = "TZ=" + *spec.TimeZone + " " + text
 	}
+	if strings.Contains(text, "TZ=") && !strings.Contains(text, " ") { // the parser would panic
+		return nil, fmt.Errorf("the schedule %q has nothing but a time zone", spec.Schedule)
+	}
 	return cron.ParseStandard(text)
 }
 
 // latest returns the last scheduled time after since and not after now, or the zero time.
 func latest(schedule cron.Schedule, since, now time.Time) (last time.Time) {
 	if every, ok := schedule.(cron.ConstantDelaySchedule); ok { // it has no fixed times, and counts from the last one
-		if periods := now.Sub(since) / every.Delay; periods > 0 {
-			last = since.Add(periods * every.Delay)
+		for now.Sub(since) >= every.Delay { // more than once only if since is further back than a Duration holds
+			since = since.Add(now.Sub(since) / every.Delay * every.Delay)
+			last = since
 		}
 		return last
+	}
+	// Anyone who may write the status can set since, and the window must not overflow on its way there.
+	if oldest := now.AddDate(-100, 0, 0); since.Before(oldest) {
+		since = oldest
 	}
 	// Look back ever further, so that years of missed minutes cost no more than one.
 	for window, from := time.Minute, now; last.IsZero() && from.After(since); window *= 2 {
