@@ -3,6 +3,9 @@ package kube
 import (
 	"bufio"
 	"bytes"
+	"net/url"
+	"os"
+	"path/filepath"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -28,6 +31,23 @@ func FuzzAnswers(f *testing.F) {
 		for _, next := range []eventSource{protobufEvents(bytes.NewReader(data)), jsonEvents(bytes.NewReader(data))} {
 			for _, object, err := next(); err == nil; _, object, err = next() {
 				_ = decode(object, &corev1.Pod{})
+			}
+		}
+	})
+}
+
+// However the file of servers is damaged, each address in it can stand in a URL and names no other host there.
+func FuzzServerList(f *testing.F) {
+	f.Add("\ufeff10.0.0.1:6443 # first\r\n[fd00::1]:6443\nb@c:1\napi.example:0\n")
+	f.Add("a%b:1\n[a]:1\na\\b:1")
+	f.Fuzz(func(t *testing.T, content string) {
+		list := &serverList{path: filepath.Join(t.TempDir(), "list")}
+		if err := os.WriteFile(list.path, []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		for _, address := range list.read() {
+			if u, err := url.Parse("https://" + address); err != nil || u.Host != address {
+				t.Errorf("%q gives %v, %v", address, u, err)
 			}
 		}
 	})

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -91,7 +92,8 @@ func (l *serverList) read() (addresses []string) {
 func isAddress(text string) bool {
 	host, port, err := net.SplitHostPort(text)
 	number, portErr := strconv.ParseUint(port, 10, 16)
-	return err == nil && portErr == nil && number > 0 && host != "" && !strings.ContainsAny(host, "/@? \t")
+	asURL, urlErr := url.Parse("https://" + text)
+	return errors.Join(err, portErr, urlErr) == nil && number > 0 && host != "" && asURL.Host == text
 }
 
 func (l *serverList) learn(current []string) {
