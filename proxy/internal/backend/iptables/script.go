@@ -36,8 +36,12 @@ func ownedByProxy(chain string) bool {
 	return slices.Contains(fixed, chain) || slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(chain, p) })
 }
 
-func (t tool) save(ctx context.Context, table string) (found saved, err error) {
+func (t tool) save(ctx context.Context, table string) (saved, error) {
 	listing, err := command.Run(ctx, nil, string(t)+"-save", "-t", table)
+	return parseSaved(listing), err
+}
+
+func parseSaved(listing string) (found saved) {
 	for line := range strings.Lines(listing) {
 		line = strings.TrimSpace(line)
 		if declared, ok := strings.CutPrefix(line, ":"); ok {
@@ -49,12 +53,19 @@ func (t tool) save(ctx context.Context, table string) (found saved, err error) {
 			if ownedByProxy(chain) {
 				found.rules++
 				found.guardsLoopback = found.guardsLoopback || strings.HasPrefix(text, toLoopback)
-			} else if ownedByProxy(line[strings.LastIndexByte(line, ' ')+1:]) {
+			} else if leadsToProxy(text) {
 				found.jumps = append(found.jumps, rule{chain, text})
 			}
 		}
 	}
-	return found, err
+	return found
+}
+
+// leadsToProxy tells a jump to a proxy's chain from a rule that ends in the same word, as a comment or a log prefix may.
+func leadsToProxy(text string) bool {
+	words := strings.Split(text, " ")
+	last := len(words) - 1
+	return last > 0 && (words[last-1] == "-j" || words[last-1] == "-g") && ownedByProxy(words[last])
 }
 
 func (t tool) restore(ctx context.Context, script string) error {
