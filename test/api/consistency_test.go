@@ -164,3 +164,28 @@ func TestAnIdleWatchGetsABookmarkBeforeItEnds(t *testing.T) {
 		t.Errorf("got %s at revision %d, want a bookmark at %d or later", event.Type, at, other)
 	}
 }
+
+func TestAWriteThatDefaultingUndoesMakesNoRevisionAndNoEvent(t *testing.T) {
+	cluster := shared(t)
+	namespace := newNamespace(t, cluster.Client(t), "undone")
+	templates, ctx := cluster.Client(t).CoreV1().PodTemplates(namespace), t.Context()
+	bare := &corev1.PodTemplate{ObjectMeta: metav1.ObjectMeta{Name: "bare"}}
+	bare.Template.Spec.Containers = []corev1.Container{{Name: "c", Image: "i"}}
+	created, err := templates.Create(ctx, bare, metav1.CreateOptions{})
+	harness.Must(t, err)
+	w, err := templates.Watch(ctx, metav1.ListOptions{ResourceVersion: created.ResourceVersion})
+	harness.Must(t, err)
+	defer w.Stop()
+
+	updated, err := templates.Update(ctx, bare, metav1.UpdateOptions{})
+	harness.Must(t, err)
+	patched, err := templates.Patch(ctx, "bare", types.MergePatchType, []byte(`{"template":{"spec":{"dnsPolicy":null}}}`), metav1.PatchOptions{})
+	harness.Must(t, err)
+	if created.Template.Spec.DNSPolicy == "" || updated.ResourceVersion != created.ResourceVersion || patched.ResourceVersion != created.ResourceVersion {
+		t.Errorf("%+v went to the versions %s and %s", created, updated.ResourceVersion, patched.ResourceVersion)
+	}
+	harness.Must(t, templates.Delete(ctx, "bare", metav1.DeleteOptions{}))
+	if event := nextEvent(t, w); event.Type != watch.Deleted {
+		t.Errorf("a %s event came before the deletion", event.Type)
+	}
+}

@@ -2,6 +2,7 @@ package api
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"net/url"
 	"strings"
@@ -20,6 +21,14 @@ var fuzzedObjects = []struct{ collection, body string }{
 	{"/apis/batch/v1/namespaces/default/cronjobs", `{"apiVersion":"batch/v1","kind":"CronJob","metadata":{"name":"a"},"spec":{"schedule":"*/5 1-3 * * MON",` +
 		`"jobTemplate":{"spec":{"completions":9,"completionMode":"Indexed","successPolicy":{"rules":[{"succeededIndexes":"1,3-5"}]},` +
 		`"template":{"spec":{"restartPolicy":"Never",` + fuzzedSpec[1:] + `}}}}}`},
+	{"/apis/networking.k8s.io/v1/namespaces/default/networkpolicies", `{"apiVersion":"networking.k8s.io/v1","kind":"NetworkPolicy","metadata":{"name":"a"},` +
+		`"spec":{"ingress":[{"ports":[{"port":80,"endPort":90}],"from":[{"ipBlock":{"cidr":"10.0.0.0/8","except":["10.1.0.0/16"]}}]}]}}`},
+	{"/apis/apiextensions.k8s.io/v1/customresourcedefinitions", `{"apiVersion":"apiextensions.k8s.io/v1","kind":"CustomResourceDefinition","metadata":{"name":"notes.example.com"},` +
+		`"spec":{"group":"example.com","scope":"Cluster","names":{"plural":"notes","kind":"Note"},"versions":[{"name":"v1","served":true,"storage":true,` +
+		`"subresources":{"status":{},"scale":{"specReplicasPath":".spec.n","statusReplicasPath":".status.n"}},"selectableFields":[{"jsonPath":".spec.n"}],` +
+		`"schema":{"openAPIV3Schema":{"type":"object","properties":{"spec":{"type":"object","x-kubernetes-validations":[{"rule":"self.n < 9"}],` +
+		`"properties":{"n":{"type":"integer","default":1},"tags":{"type":"array","x-kubernetes-list-type":"set","items":{"type":"string","pattern":"^a"}}}}}}}}]}}`},
+	{"/apis/example.com/v1/notes", `{"apiVersion":"example.com/v1","kind":"Note","metadata":{"name":"a"},"spec":{"n":2,"tags":["a"]}}`},
 }
 
 var fuzzedVerbs = []struct{ method, name, mediaType, seed string }{
@@ -34,7 +43,12 @@ var fuzzedVerbs = []struct{ method, name, mediaType, seed string }{
 var fuzzedServer = harness.Shared(func(t testing.TB) *harness.Cluster {
 	cluster := harness.Start(t, "--disable-admission-plugins=ServiceAccount")
 	for _, object := range fuzzedObjects {
-		cluster.KubectlWithInput(t, object.body, "create", "-f", "-")
+		harness.Eventually(t, "the object is stored", func() error { // a custom one must wait for its definition
+			if got := send(t, cluster.APIServer, "POST", object.collection, object.body, "Content-Type: application/json"); got.code != http.StatusCreated {
+				return fmt.Errorf("got %d %s", got.code, got.body)
+			}
+			return nil
+		})
 	}
 	return cluster
 })
@@ -58,7 +72,14 @@ func FuzzRequests(f *testing.F) {
 		query.Set("dryRun", "All")
 		query.Del("watch")
 		query.Del("timeout")
-		got := send(t, cluster.APIServer, verb.method, object.collection+verb.name+"?"+query.Encode(), body, "Content-Type: "+verb.mediaType)
+		path := object.collection + verb.name
+		if strings.HasSuffix(object.collection, "definitions") && verb.method != "DELETE" {
+			path = object.collection + strings.Replace(verb.name, "/a", "/notes.example.com", 1)
+		}
+		got := send(t, cluster.APIServer, verb.method, path+"?"+query.Encode(), body, "Content-Type: "+verb.mediaType)
+		if verb.method == "DELETE" { // only its body can make it a dry run, and later inputs need the object
+			send(t, cluster.APIServer, "POST", object.collection, object.body, "Content-Type: application/json")
+		}
 		var status metav1.Status
 		if got.code >= 400 && (json.Unmarshal(got.body, &status) != nil || status.Message == "") ||
 			got.code == http.StatusInternalServerError && strings.Contains(status.Message, "a fault in the apiserver") {

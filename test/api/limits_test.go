@@ -1,6 +1,7 @@
 package api
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"strings"
@@ -66,5 +67,16 @@ func TestOnlyLongAnswersAreCompressed(t *testing.T) {
 		if encoding := got.header.Get("Content-Encoding"); got.code != http.StatusOK || encoding != want {
 			t.Errorf("%d bytes: got %d with encoding %q, want %q", size, got.code, encoding, want)
 		}
+	}
+}
+
+func TestARefusalNamesAtMost200Faults(t *testing.T) {
+	cluster := shared(t)
+	body := `{"metadata":{"name":"faulty","finalizers":["!"` + strings.Repeat(`,"!"`, 999) + `]}}`
+	got := send(t, cluster.APIServer, "POST", defaultMaps, body, "Content-Type: application/json")
+	var status metav1.Status
+	harness.Must(t, json.Unmarshal(got.body, &status))
+	if got.code != http.StatusUnprocessableEntity || status.Details == nil || len(status.Details.Causes) != 200 {
+		t.Errorf("got %d %.300s, want 422 with 200 causes", got.code, got.body)
 	}
 }

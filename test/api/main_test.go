@@ -45,7 +45,7 @@ type reply struct {
 }
 
 // send makes one request as an administrator, with no retries. Headers are "Name: value".
-func send(t *testing.T, server *harness.APIServer, method, path, body string, headers ...string) reply {
+func send(t testing.TB, server *harness.APIServer, method, path, body string, headers ...string) reply {
 	t.Helper()
 	client, err := rest.HTTPClientFor(server.Config())
 	harness.Must(t, err)
