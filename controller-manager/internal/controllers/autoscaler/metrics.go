@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"strings"
 	"time"
 
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
@@ -28,13 +29,18 @@ type reading struct {
 	window time.Duration
 }
 
-// item holds what is read here of an entry in any of the three metrics APIs.
+// item holds what is read here of a custom or external metric, in any version of their APIs.
 type item struct {
-	Metadata, DescribedObject struct{ Name string }
-	Timestamp                 metav1.Time
-	Window                    metav1.Duration
-	Value                     resource.Quantity
-	Containers                []struct {
+	DescribedObject struct{ Name string }
+	Value           resource.Quantity
+}
+
+// podUsage is an entry of the resource metrics API. Only there is the window a duration, and not a number.
+type podUsage struct {
+	Metadata   struct{ Name string }
+	Timestamp  metav1.Time
+	Window     metav1.Duration
+	Containers []struct {
 		Name  string
 		Usage corev1.ResourceList
 	}
@@ -42,8 +48,8 @@ type item struct {
 
 var errNoReadings = errors.New("the metrics API has no readings")
 
-func (m meter) fetch(path string, query url.Values) ([]item, error) {
-	var list struct{ Items []item }
+func fetch[T any](m meter, path string, query url.Values) ([]T, error) {
+	var list struct{ Items []T }
 	ctx, server := m.Live()
 	if err := server.Read(ctx, path+"?"+query.Encode(), &list); err != nil {
 		return nil, fmt.Errorf("reading %s: %w", path, err)
@@ -63,13 +69,28 @@ func (m meter) fetchNamed(path string, metric autoscalingv2.MetricIdentifier, pa
 		}
 		query.Set(parameter, selector.String())
 	}
-	return m.fetch(path+"/"+url.PathEscape(metric.Name), query)
+	return fetch[item](m, path+"/"+url.PathEscape(metric.Name), query)
+}
+
+// fetchCustom reads a custom metric of something in the autoscaler's namespace. Adapters differ in the versions
+// that they register, so it takes the first of the group's, which come in order of preference, that it can read.
+func (m meter) fetchCustom(of string, metric autoscalingv2.MetricIdentifier, query url.Values) ([]item, error) {
+	const path = "/apis/custom.metrics.k8s.io"
+	var group metav1.APIGroup
+	ctx, server := m.Live()
+	if err := server.Read(ctx, path, &group); err != nil {
+		return nil, fmt.Errorf("reading %s, which a metrics adapter must serve: %w", path, err)
+	}
+	for _, served := range group.Versions {
+		if served.Version == "v1beta1" || served.Version == "v1beta2" {
+			return m.fetchNamed(path+"/"+served.Version+"/namespaces/"+m.hpa.Namespace+"/"+of, metric, "metricLabelSelector", query)
+		}
+	}
+	return nil, errors.New(path + " has neither v1beta1 nor v1beta2")
 }
 
 // read returns the size that a metric asks for and a phrase that names it, and fills in its status.
 func (m meter) read(spec autoscalingv2.MetricSpec, status *autoscalingv2.MetricStatus) (size int32, name string, err error) {
-	const custom, external = "/apis/custom.metrics.k8s.io/v1beta2", "/apis/external.metrics.k8s.io/v1beta1"
-	namespace := "/namespaces/" + m.hpa.Namespace
 	var items []item
 	switch status.Type = spec.Type; {
 	case spec.Resource != nil:
@@ -83,7 +104,7 @@ func (m meter) read(spec autoscalingv2.MetricSpec, status *autoscalingv2.MetricS
 		return size, fmt.Sprintf("container %s's use of %s", source.Container, source.Name), err
 	case spec.Pods != nil:
 		status.Pods = &autoscalingv2.PodsMetricStatus{Metric: spec.Pods.Metric}
-		if items, err = m.fetchNamed(custom+namespace+"/pods/*", spec.Pods.Metric, "metricLabelSelector", url.Values{"labelSelector": {m.selector.String()}}); err == nil {
+		if items, err = m.fetchCustom("pods/*", spec.Pods.Metric, url.Values{"labelSelector": {m.selector.String()}}); err == nil {
 			readings := map[string]reading{}
 			for _, item := range items {
 				readings[item.DescribedObject.Name] = reading{milli: item.Value.MilliValue()}
@@ -99,17 +120,19 @@ func (m meter) read(spec autoscalingv2.MetricSpec, status *autoscalingv2.MetricS
 		if described == nil {
 			return 0, name, errors.New("that kind is not served")
 		}
-		path := custom + namespace + "/" + described.GroupResource().String() + "/" + url.PathEscape(object.Name)
+		of := described.GroupResource().String() + "/" + url.PathEscape(object.Name)
 		if described.GroupKind() == (schema.GroupKind{Kind: "Namespace"}) { // only its own
-			path = custom + namespace + "/metrics"
+			of = "metrics"
 		}
-		if items, err = m.fetchNamed(path, spec.Object.Metric, "metricLabelSelector", url.Values{}); err == nil {
+		if items, err = m.fetchCustom(of, spec.Object.Metric, url.Values{}); err == nil {
 			size, err = m.overall(items, spec.Object.Target, &status.Object.Current)
 		}
 		return size, name, err
 	case spec.External != nil:
 		status.External = &autoscalingv2.ExternalMetricStatus{Metric: spec.External.Metric}
-		if items, err = m.fetchNamed(external+namespace, spec.External.Metric, "labelSelector", url.Values{}); err == nil {
+		metric := spec.External.Metric
+		metric.Name = strings.ToLower(metric.Name) // as adapters get it from upstream
+		if items, err = m.fetchNamed("/apis/external.metrics.k8s.io/v1beta1/namespaces/"+m.hpa.Namespace, metric, "labelSelector", url.Values{}); err == nil {
 			size, err = m.overall(items, spec.External.Target, &status.External.Current)
 		}
 		return size, "the external metric " + spec.External.Metric.Name, err
@@ -118,7 +141,7 @@ func (m meter) read(spec autoscalingv2.MetricSpec, status *autoscalingv2.MetricS
 }
 
 func (m meter) readResource(name corev1.ResourceName, container string, target autoscalingv2.MetricTarget, current *autoscalingv2.MetricValueStatus) (int32, error) {
-	items, err := m.fetch("/apis/metrics.k8s.io/v1beta1/namespaces/"+m.hpa.Namespace+"/pods", url.Values{"labelSelector": {m.selector.String()}})
+	items, err := fetch[podUsage](m, "/apis/metrics.k8s.io/v1beta1/namespaces/"+m.hpa.Namespace+"/pods", url.Values{"labelSelector": {m.selector.String()}})
 	if err != nil {
 		return 0, err
 	}
