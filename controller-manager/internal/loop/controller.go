@@ -184,6 +184,8 @@ func (c *Controller) Step(ctx context.Context, key api.Ref) {
 			c.enqueueWhenShown(key, state)
 		}
 		state.failures, state.refused = 0, nil
+	default: // a plan may fail because of the last refusal, which must not then be kept for ever
+		state.refused = nil
 	}
 }
 
