@@ -42,9 +42,12 @@ func plan(p *loop.Plan, ns *corev1.Namespace) {
 		return
 	}
 	s := look(p, ns.Name)
-	next := ns.DeepCopy()
 	if len(s.undiscovered)+len(s.unlisted)+len(s.remaining) == 0 {
-		if p.Due(ns.DeletionTimestamp.Add(settle)) {
+		if len(ns.Finalizers)+len(ns.Spec.Finalizers) > 1 { // it will stay for someone else, and must not blame what has gone
+			s.report(p, ns)
+		}
+		if p.Settled() && p.Due(ns.DeletionTimestamp.Add(settle)) {
+			next := ns.DeepCopy()
 			next.Spec.Finalizers = slices.DeleteFunc(next.Spec.Finalizers, func(f corev1.FinalizerName) bool { return f == corev1.FinalizerKubernetes })
 			p.Update(ns, next, "finalize")
 		}
@@ -58,6 +61,12 @@ func plan(p *loop.Plan, ns *corev1.Namespace) {
 	if p.Refused != nil && p.Refused.Verb == api.Delete {
 		s.unlisted = append(s.unlisted, fmt.Sprintf("%s: %v", p.Refused.Resource.GroupResource(), p.Refused.Err))
 	}
+	s.report(p, ns)
+}
+
+// report writes what was found into the namespace's conditions.
+func (s *survey) report(p *loop.Plan, ns *corev1.Namespace) {
+	next := ns.DeepCopy()
 	var finalizers []string
 	for _, name := range slices.Sorted(maps.Keys(s.finalizers)) {
 		finalizers = append(finalizers, fmt.Sprintf("%s on %d", name, s.finalizers[name]))
