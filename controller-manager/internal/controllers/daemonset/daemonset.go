@@ -75,6 +75,9 @@ func (c controller) plan(p *loop.Plan, ds *appsv1.DaemonSet) {
 	if history.Collided {
 		next.Status.CollisionCount = revision.Collided(ds.Status.CollisionCount)
 		p.Status(ds, &next)
+	} else if history.Latest == nil && p.Refused != nil {
+		next.Status.Conditions = withFailure(p, ds.Status.Conditions)
+		p.Status(ds, &next)
 	}
 	if history.Latest == nil {
 		return

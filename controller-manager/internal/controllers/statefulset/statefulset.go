@@ -92,6 +92,9 @@ func (c controller) plan(p *loop.Plan, set *appsv1.StatefulSet) {
 	if history.Collided {
 		next.Status.CollisionCount = revision.Collided(set.Status.CollisionCount)
 		p.Status(set, &next)
+	} else if history.Latest == nil && p.Refused != nil {
+		next.Status.Conditions = withFailure(p, set.Status.Conditions)
+		p.Status(set, &next)
 	}
 	if history.Latest == nil {
 		return
@@ -232,9 +235,13 @@ func (s *pass) status(pods []*corev1.Pod) appsv1.StatefulSetStatus {
 	if size := *s.set.Spec.Replicas; status.Replicas == size && status.UpdatedReplicas == size && status.ReadyReplicas == size {
 		status.CurrentRevision, status.CurrentReplicas = status.UpdateRevision, size
 	}
-	isFailure := func(c appsv1.StatefulSetCondition) bool { return c.Type == workload.ReplicaFailure }
-	status.Conditions = workload.WithFailure(s.Plan, s.set.Status.Conditions, isFailure, func(reason, message string) appsv1.StatefulSetCondition {
-		return appsv1.StatefulSetCondition{Type: workload.ReplicaFailure, Status: corev1.ConditionTrue, Reason: reason, Message: message, LastTransitionTime: s.Time()}
-	})
+	status.Conditions = withFailure(s.Plan, s.set.Status.Conditions)
 	return status
+}
+
+func withFailure(p *loop.Plan, conditions []appsv1.StatefulSetCondition) []appsv1.StatefulSetCondition {
+	isFailure := func(c appsv1.StatefulSetCondition) bool { return c.Type == workload.ReplicaFailure }
+	return workload.WithFailure(p, conditions, isFailure, func(reason, message string) appsv1.StatefulSetCondition {
+		return appsv1.StatefulSetCondition{Type: workload.ReplicaFailure, Status: corev1.ConditionTrue, Reason: reason, Message: message, LastTransitionTime: p.Time()}
+	})
 }
