@@ -1,6 +1,7 @@
 // Package attachdetach has CSI volumes attached to the nodes whose pods need them, and detached after.
 //
-// A volume is one key, so one that a single node may use is never asked for on two. A node is another key,
+// A volume is one key, however many PersistentVolumes have its handle, so one that a single node may use is
+// never asked for on two. A node is another key,
 // which lists its attached volumes for the kubelet. A volume leaves that list before it is detached, and a
 // kubelet reports a volume as in use before it looks at the list, so no mount can slip in between.
 package attachdetach
@@ -43,6 +44,7 @@ type controller struct {
 	drivers          cache.Of[*storagev1.CSIDriver]
 	usersOf          func(namespace, claim string) []*corev1.Pod
 	byVolume, byNode cache.Index[*attachment]
+	byHandle         cache.Index[*volume]
 	force            bool
 	unwantedSince    sync.Map // an attachment's UID to a time.Time
 }
@@ -56,12 +58,19 @@ func Setup(c *loop.Controller, force bool) {
 		byVolume: attachments.Index("volume", func(a *attachment) []string { return []string{volumeOf(a)} }),
 		byNode:   attachments.Index("node", func(a *attachment) []string { return []string{a.Spec.NodeName} }),
 	}
-	wake := func(volumeName string) {
-		c.Enqueue(api.Named[*volume]("", volumeName))
-		for _, a := range ctl.byVolume.Get(volumeName) {
+	ctl.byHandle = ctl.volumes.Index("handle", func(v *volume) []string {
+		if v.Spec.CSI == nil {
+			return nil
+		}
+		return []string{string(uniqueName(v))}
+	})
+	wakeAll := func(twins []*volume) {
+		loop.EnqueueAll(c, twins[:min(len(twins), 1)])
+		for _, a := range ctl.attachments(twins) {
 			c.Enqueue(api.Named[*corev1.Node]("", a.Spec.NodeName))
 		}
 	}
+	wake := func(volumeName string) { wakeAll(ctl.twins(ctl.volumes.Get("", volumeName))) }
 	wakeFor := func(pod *corev1.Pod) {
 		for _, name := range workload.ClaimNames(pod) {
 			if claim := ctl.claims.Get(pod.Namespace, name); claim != nil {
@@ -70,7 +79,12 @@ func Setup(c *loop.Controller, force bool) {
 		}
 	}
 	pods.OnEither(wakeFor)
-	ctl.volumes.OnEither(func(v *volume) { wake(v.Name) })
+	ctl.volumes.OnEither(func(v *volume) {
+		wakeAll(ctl.twins(v))
+		for _, a := range ctl.byVolume.Get(v.Name) { // it may be gone, and so not among them
+			c.Enqueue(api.Named[*corev1.Node]("", a.Spec.NodeName))
+		}
+	})
 	ctl.claims.OnEither(func(claim *corev1.PersistentVolumeClaim) { wake(claim.Spec.VolumeName) })
 	ctl.drivers.OnChange(func(_, _ *storagev1.CSIDriver) { loop.EnqueueAll(c, ctl.volumes.All()) })
 	attachments.OnChange(func(before, after *attachment) {
@@ -85,7 +99,8 @@ func Setup(c *loop.Controller, force bool) {
 	ctl.nodes.OnChange(func(before, after *corev1.Node) {
 		name := cmp.Or(after, before).Name
 		for _, a := range ctl.byNode.Get(name) {
-			c.Enqueue(api.Named[*volume]("", volumeOf(a)))
+			twins := ctl.twins(ctl.volumes.Get("", volumeOf(a)))
+			loop.EnqueueAll(c, twins[:min(len(twins), 1)])
 		}
 		if managed(before) != managed(after) {
 			for _, pod := range podsOn.Get(name) {
@@ -96,8 +111,8 @@ func Setup(c *loop.Controller, force bool) {
 	c.Plan = func(p *loop.Plan, key api.Ref) {
 		if key.Resource == ctl.nodes.Store.Resource {
 			ctl.planNode(p, ctl.nodes.Get("", key.Name))
-		} else if v := ctl.volumes.Get("", key.Name); v != nil && v.Spec.CSI != nil {
-			ctl.planVolume(p, v)
+		} else if twins := ctl.twins(ctl.volumes.Get("", key.Name)); len(twins) > 0 && twins[0].Name == key.Name {
+			ctl.planVolume(p, twins)
 		}
 	}
 }
@@ -114,7 +129,30 @@ func uniqueName(v *volume) corev1.UniqueVolumeName {
 	return corev1.UniqueVolumeName(csiPrefix + v.Spec.CSI.Driver + "^" + v.Spec.CSI.VolumeHandle)
 }
 
-// users returns the pods that need a volume attached.
+// twins returns the PersistentVolumes that have the handle of v, which may be nil. That is how a disk is
+// shared among namespaces. They have one attachment a node between them, and the first of them is their key.
+func (c *controller) twins(v *volume) []*volume {
+	if v == nil || v.Spec.CSI == nil {
+		return nil
+	}
+	return c.byHandle.Get(string(uniqueName(v)))
+}
+
+func (c *controller) attachments(twins []*volume) (all []*attachment) {
+	for _, v := range twins {
+		all = append(all, c.byVolume.Get(v.Name)...)
+	}
+	return all
+}
+
+// wanted reports whether a pod on a node needs any of the twins.
+func (c *controller) wanted(twins []*volume, node string) bool {
+	return slices.ContainsFunc(twins, func(v *volume) bool {
+		return slices.ContainsFunc(c.users(v), func(pod *corev1.Pod) bool { return pod.Spec.NodeName == node })
+	})
+}
+
+// users returns the pods that need a PersistentVolume attached.
 func (c *controller) users(v *volume) []*corev1.Pod {
 	ref, driver := v.Spec.ClaimRef, c.drivers.Get("", v.Spec.CSI.Driver)
 	if ref == nil || driver != nil && !ptr.Deref(driver.Spec.AttachRequired, true) {
@@ -128,27 +166,36 @@ func (c *controller) users(v *volume) []*corev1.Pod {
 	})
 }
 
-func anyOn(pods []*corev1.Pod, node string) bool {
-	return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName == node })
+// A user is a pod, and the PersistentVolume through which it needs a volume.
+type user struct {
+	pod     *corev1.Pod
+	through *volume
 }
 
-func (c *controller) planVolume(p *loop.Plan, v *volume) {
-	users := c.users(v)
+func (c *controller) planVolume(p *loop.Plan, twins []*volume) {
+	var users []user
+	for _, v := range twins {
+		for _, pod := range c.users(v) {
+			users = append(users, user{pod, v})
+		}
+	}
 	var nodes []string
-	for _, a := range c.byVolume.Get(v.Name) {
-		if nodes = append(nodes, a.Spec.NodeName); anyOn(users, a.Spec.NodeName) {
+	for _, a := range c.attachments(twins) {
+		there := workload.Where(users, func(u user) bool { return u.pod.Spec.NodeName == a.Spec.NodeName })
+		if nodes = append(nodes, a.Spec.NodeName); len(there) > 0 {
 			c.unwantedSince.Delete(a.UID)
-		} else if a.DeletionTimestamp == nil && c.mayDetach(p, v, a) {
+		} else if a.DeletionTimestamp == nil && c.mayDetach(p, twins[0], a) {
 			p.Delete(a)
 		}
-		for _, pod := range users {
-			if failure := a.Status.AttachError; failure != nil && !a.Status.Attached && pod.Spec.NodeName == a.Spec.NodeName {
-				p.WarnAbout(pod, "FailedAttachVolume", "Volume %q cannot be attached to node %s: %s", v.Name, a.Spec.NodeName, failure.Message)
+		if failure := a.Status.AttachError; failure != nil && !a.Status.Attached {
+			for _, u := range there {
+				p.WarnAbout(u.pod, "FailedAttachVolume", "Volume %q cannot be attached to node %s: %s", u.through.Name, a.Spec.NodeName, failure.Message)
 			}
 		}
 	}
-	shared := slices.Contains(v.Spec.AccessModes, corev1.ReadWriteMany) || slices.Contains(v.Spec.AccessModes, corev1.ReadOnlyMany)
-	for _, pod := range users {
+	for _, u := range users {
+		pod, v := u.pod, u.through
+		shared := slices.Contains(v.Spec.AccessModes, corev1.ReadWriteMany) || slices.Contains(v.Spec.AccessModes, corev1.ReadOnlyMany)
 		switch node := pod.Spec.NodeName; {
 		case slices.Contains(nodes, node):
 		case len(nodes) > 0 && !shared:
@@ -187,7 +234,7 @@ func (c *controller) planNode(p *loop.Plan, node *corev1.Node) {
 	next := *node
 	next.Status.VolumesAttached = workload.Where(node.Status.VolumesAttached, func(v corev1.AttachedVolume) bool { return !strings.HasPrefix(string(v.Name), csiPrefix) })
 	for _, a := range c.byNode.Get(node.Name) {
-		if v := c.volumes.Get("", volumeOf(a)); v != nil && v.Spec.CSI != nil && a.Status.Attached && a.DeletionTimestamp == nil && anyOn(c.users(v), node.Name) {
+		if v := c.volumes.Get("", volumeOf(a)); a.Status.Attached && a.DeletionTimestamp == nil && c.wanted(c.twins(v), node.Name) {
 			next.Status.VolumesAttached = append(next.Status.VolumesAttached, corev1.AttachedVolume{Name: uniqueName(v)})
 		}
 	}

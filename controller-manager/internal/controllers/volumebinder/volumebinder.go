@@ -96,8 +96,9 @@ func (c *controller) planVolume(p *loop.Plan, v *volume) {
 		release(p, v)
 	case holder.Spec.VolumeName == v.Name:
 		setPhase(p, v, corev1.VolumeBound, "")
-	case holder.Spec.VolumeName == "": // the claim's own key finishes the binding
-	case v.Annotations[provisionedBy] != "" && v.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete:
+	case holder.Spec.VolumeName == "" && (v.DeletionTimestamp == nil || !p.Current(holder)):
+		// The claim's own key finishes the binding. It takes no volume that is being deleted, so that one is unbound.
+	case holder.Spec.VolumeName != "" && v.Annotations[provisionedBy] != "" && v.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete:
 		release(p, v) // it was made for a claim that took another
 	default:
 		next := v.DeepCopy()
