@@ -187,6 +187,8 @@ func (s *pass) serveWithSurge(node string, pods []*corev1.Pod) {
 	fresh := s.keepFirst(workload.Where(live, s.updated))
 	old := s.keepFirst(workload.Where(live, func(pod *corev1.Pod) bool { return !s.updated(pod) }))
 	switch {
+	case fresh == nil && len(live) > 1: // an earlier surge, which counts until its extra pod has been deleted
+		s.surge--
 	case fresh == nil && slices.ContainsFunc(pods, workload.Finished):
 	case fresh == nil && (old == nil || !s.available(old)):
 		s.create(node)
@@ -208,7 +210,7 @@ func (s *pass) keepFirst(pods []*corev1.Pod) *corev1.Pod {
 	keep := pods[max(slices.IndexFunc(pods, workload.Ready), 0)]
 	for _, pod := range pods {
 		if pod != keep {
-			s.delete(pod)
+			s.Delete(pod, loop.Unchanged) // it may since have become the only one that is ready
 		}
 	}
 	return keep
