@@ -34,6 +34,14 @@ func ByClaim(pods cache.Of[*corev1.Pod]) func(namespace, claim string) []*corev1
 	return func(namespace, claim string) []*corev1.Pod { return index.Get(namespace + "/" + claim) }
 }
 
+// Entitled reports whether a pod that names a claim may use it. An ephemeral volume's claim must be the pod's own,
+// and not that of an earlier pod of the same name.
+func Entitled(pod *corev1.Pod, claim *corev1.PersistentVolumeClaim) bool {
+	return metav1.IsControlledBy(claim, pod) || slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim.Name
+	})
+}
+
 // ClassOf returns the storage class of a claim or volume, given its field: the older annotation wins.
 func ClassOf(obj metav1.Object, field string) string {
 	if class, ok := obj.GetAnnotations()[corev1.BetaStorageClassAnnotation]; ok {

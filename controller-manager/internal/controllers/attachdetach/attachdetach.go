@@ -158,11 +158,12 @@ func (c *controller) users(v *volume) []*corev1.Pod {
 	if ref == nil || driver != nil && !ptr.Deref(driver.Spec.AttachRequired, true) {
 		return nil
 	}
-	if claim := c.claims.Get(ref.Namespace, ref.Name); claim == nil || claim.UID != ref.UID || claim.Spec.VolumeName != v.Name {
+	claim := c.claims.Get(ref.Namespace, ref.Name)
+	if claim == nil || claim.UID != ref.UID || claim.Spec.VolumeName != v.Name {
 		return nil
 	}
 	return workload.Where(c.usersOf(ref.Namespace, ref.Name), func(pod *corev1.Pod) bool {
-		return !workload.Finished(pod) && managed(c.nodes.Get("", pod.Spec.NodeName))
+		return !workload.Finished(pod) && workload.Entitled(pod, claim) && managed(c.nodes.Get("", pod.Spec.NodeName))
 	})
 }
 

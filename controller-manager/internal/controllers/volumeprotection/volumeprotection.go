@@ -41,7 +41,7 @@ func SetupClaims(c *loop.Controller) {
 			return slices.ContainsFunc(users(claim.Namespace, claim.Name), func(pod *corev1.Pod) bool {
 				// A pod that has shut down may itself be waiting, in a foreground deletion, for the claim that it owns.
 				shutDown := pod.DeletionTimestamp != nil && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) == 0 && metav1.IsControlledBy(claim, pod)
-				return pod.Spec.NodeName != "" && !shutDown
+				return pod.Spec.NodeName != "" && !shutDown && workload.Entitled(pod, claim)
 			})
 		}, pods.Store)
 	})
