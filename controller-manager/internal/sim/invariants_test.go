@@ -24,8 +24,8 @@ func serving(pod *corev1.Pod) bool { return workload.Active(pod) && workload.Rea
 
 func imageOf(pod *corev1.Pod) string { return pod.Spec.Containers[0].Image }
 
-// checkWrite holds each write that a controller makes against what must be true at all times.
-func (s *simulation) checkWrite(controller string, w api.Write, before, after api.Object, err error) {
+// noteWrite holds each write that a controller makes against what must be true at all times.
+func (s *simulation) noteWrite(controller string, w api.Write, before, after api.Object, err error) {
 	s.log = append(s.log, fmt.Sprintf("%s %s: %s %s %s (%v)", s.now.Format(time.TimeOnly), controller, w.Verb, w.Ref, w.Subresource, err))
 	if err != nil {
 		return
@@ -33,6 +33,10 @@ func (s *simulation) checkWrite(controller string, w api.Write, before, after ap
 	if controller == "garbage-collector" && w.Verb == api.Delete {
 		s.checkCollected(before)
 	}
+	s.story.checkWrite(controller, w, before, after)
+}
+
+func (s rollouts) checkWrite(_ string, w api.Write, before, after api.Object) {
 	switch obj := after.(type) {
 	case *corev1.Pod:
 		if w.Verb == api.Create {
@@ -109,30 +113,31 @@ func (s *simulation) checkLostPod(pod *corev1.Pod) {
 	}
 }
 
-// checkEnd holds a cluster that has been left in peace against what was asked of it.
-func (s *simulation) checkEnd() {
-	want := func(what string, got, want any) {
-		if fmt.Sprint(got) != fmt.Sprint(want) {
-			s.failf("in the end, %s: got %v, want %v", what, got, want)
-		}
+func (s *simulation) want(what string, got, want any) {
+	s.t.Helper()
+	if fmt.Sprint(got) != fmt.Sprint(want) {
+		s.failf("in the end, %s: got %v, want %v", what, got, want)
 	}
+}
+
+func (s rollouts) checkEnd() {
 	sizes := map[string]int32{"ordered": 3, "daemon": 2, "fixed": 3}
 	for _, d := range all[*appsv1.Deployment](s.server) {
 		n := *d.Spec.Replicas
 		sizes[d.Name] = n
-		want("the status of "+d.Name, []int32{d.Status.Replicas, d.Status.UpdatedReplicas, d.Status.AvailableReplicas}, []int32{n, n, n})
+		s.want("the status of "+d.Name, []int32{d.Status.Replicas, d.Status.UpdatedReplicas, d.Status.AvailableReplicas}, []int32{n, n, n})
 	}
 	for app, size := range sizes {
-		want("the pods of "+app, len(s.podsOf(app, workload.Active)), size)
-		want("the good pods of "+app, len(s.podsOf(app, func(pod *corev1.Pod) bool {
+		s.want("the pods of "+app, len(s.podsOf(app, workload.Active)), size)
+		s.want("the good pods of "+app, len(s.podsOf(app, func(pod *corev1.Pod) bool {
 			return serving(pod) && imageOf(pod) == cmp.Or(s.images[app], "v1") && pod.Spec.NodeName != "n3"
 		})), size)
 	}
 	for _, job := range all[*batchv1.Job](s.server) {
-		want("the outcome of "+job.Name, workload.JobOutcome(job) != nil && job.Status.CompletionTime != nil, true)
-		want("the counts of "+job.Name, []int32{job.Status.Succeeded, job.Status.Succeeded, job.Status.Failed},
+		s.want("the outcome of "+job.Name, workload.JobOutcome(job) != nil && job.Status.CompletionTime != nil, true)
+		s.want("the counts of "+job.Name, []int32{job.Status.Succeeded, job.Status.Succeeded, job.Status.Failed},
 			[]int32{*job.Spec.Completions, s.ended[job.Name+" Succeeded"], s.ended[job.Name+" Failed"]})
-		want("the pods of "+job.Name+" with a finalizer", len(s.podsOf(job.Name, func(pod *corev1.Pod) bool { return len(pod.Finalizers) > 0 })), 0)
+		s.want("the pods of "+job.Name+" with a finalizer", len(s.podsOf(job.Name, func(pod *corev1.Pod) bool { return len(pod.Finalizers) > 0 })), 0)
 	}
 
 	var published, expected []string
@@ -144,22 +149,22 @@ func (s *simulation) checkEnd() {
 	for _, pod := range s.podsOf("restless", serving) {
 		expected = append(expected, pod.Name)
 	}
-	want("the endpoints", slices.Sorted(slices.Values(published)), expected)
+	s.want("the endpoints", slices.Sorted(slices.Values(published)), expected)
 
 	for _, child := range all[*corev1.ConfigMap](s.server) {
 		if policy := child.Labels["policy"]; policy != "" {
-			want("the way that "+child.Name+" outlived its owner", fmt.Sprint(policy, len(child.OwnerReferences)), "Orphan0")
+			s.want("the way that "+child.Name+" outlived its owner", fmt.Sprint(policy, len(child.OwnerReferences)), "Orphan0")
 		}
 	}
 	owners := s.find(api.Ref{Resource: widgets})
-	want("whether an owner is still being deleted", slices.ContainsFunc(owners, func(w api.Object) bool { return w.GetDeletionTimestamp() != nil }), false)
+	s.want("whether an owner is still being deleted", slices.ContainsFunc(owners, func(w api.Object) bool { return w.GetDeletionTimestamp() != nil }), false)
 	used := all[*corev1.ResourceQuota](s.server)[0].Status.Used
-	want("the quota's pods", used.Pods(), len(workload.Where(all[*corev1.Pod](s.server), workload.Active)))
-	want("the quota's widgets", used.Name("count/widgets.example.com", ""), len(owners))
-	want("the disruptions allowed", all[*policyv1.PodDisruptionBudget](s.server)[0].Status.DisruptionsAllowed, 1)
-	want("the bound volumes", len(workload.Where(all[*corev1.PersistentVolume](s.server), func(v *corev1.PersistentVolume) bool { return v.Spec.ClaimRef != nil })), 3)
-	want("the attachments", len(all[*storagev1.VolumeAttachment](s.server)), 3)
+	s.want("the quota's pods", used.Pods(), len(workload.Where(all[*corev1.Pod](s.server), workload.Active)))
+	s.want("the quota's widgets", used.Name("count/widgets.example.com", ""), len(owners))
+	s.want("the disruptions allowed", all[*policyv1.PodDisruptionBudget](s.server)[0].Status.DisruptionsAllowed, 1)
+	s.want("the bound volumes", len(workload.Where(all[*corev1.PersistentVolume](s.server), func(v *corev1.PersistentVolume) bool { return v.Spec.ClaimRef != nil })), 3)
+	s.want("the attachments", len(all[*storagev1.VolumeAttachment](s.server)), 3)
 	for _, node := range all[*corev1.Node](s.server) {
-		want("the pod ranges of "+node.Name, len(node.Spec.PodCIDRs), 2)
+		s.want("the pod ranges of "+node.Name, len(node.Spec.PodCIDRs), 2)
 	}
 }

@@ -25,6 +25,8 @@ const steps = 4000
 // and a user keeps changing things. The node n3 falls silent at some point.
 type simulation struct {
 	*world
+	story  story
+	leap   time.Duration
 	rand   *rand.Rand
 	faulty bool
 	stuck  *cache.Store // a cache that hears nothing for a while
@@ -35,19 +37,49 @@ type simulation struct {
 	log   []string
 }
 
-func TestSimulation(t *testing.T) {
+// A story is what a simulation's cluster holds, what its user does, and what must be true of it.
+type story interface {
+	populate()
+	meddle()
+	// checkWrite is called for each write of a controller that was made.
+	checkWrite(controller string, w api.Write, before, after api.Object)
+	// checkEnd holds a cluster that has been left in peace against what was asked of it.
+	checkEnd()
+}
+
+// rollouts is the story of workloads under change, a lost node and garbage collection.
+type rollouts struct{ *simulation }
+
+func TestSimulationOfRollouts(t *testing.T) {
+	simulate(t, 4*time.Second, func(s *simulation) story { return rollouts{s} })
+}
+
+// simulate runs a story under each seed. Time goes by in leaps of less than leap.
+func simulate(t *testing.T, leap time.Duration, tell func(*simulation) story) {
+	t.Parallel()
 	for seed := range *seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
-			s := &simulation{world: newWorld(t, "*"), rand: rand.New(rand.NewPCG(uint64(seed), 0)), faulty: true, images: map[string]string{}, ended: map[string]int32{}}
-			s.fateOf, s.onWrite, s.onEvent = s.drawFate, s.checkWrite, func(string, corev1.ObjectReference, string, string, string) {}
-			s.populate()
+			s := &simulation{
+				world: newWorld(t, "*", "bootstrap-signer", "token-cleaner"), rand: rand.New(rand.NewPCG(uint64(seed), 0)),
+				leap: leap, faulty: true, images: map[string]string{}, ended: map[string]int32{},
+			}
+			s.story = tell(s)
+			s.fateOf, s.onWrite, s.onEvent = s.drawFate, s.noteWrite, func(string, corev1.ObjectReference, string, string, string) {}
+			s.apply("Namespace", "ns", "{}")
+			for _, node := range []string{"n1", "n2", "n3"} {
+				s.apply("Node", node, `{metadata: {annotations: {volumes.kubernetes.io/controller-managed-attach-detach: "true"}}, status: {$ready(True)}}`)
+			}
+			s.apply("Node", "n1", "{metadata: {labels: {daemon: wanted}}}")
+			s.apply("Node", "n2", "{metadata: {labels: {daemon: wanted}}}")
+			s.beat()
+			s.story.populate()
 			for range steps {
 				s.step()
 			}
 			s.faulty, s.n3Lost = false, true
 			s.calm(15 * time.Minute)
-			s.checkEnd()
+			s.story.checkEnd()
 			settled := len(s.log)
 			s.restart()
 			if s.calm(time.Minute); len(s.log) > settled {
@@ -61,20 +93,13 @@ func pick[T any](s *simulation, items ...T) T { return items[s.rand.IntN(len(ite
 
 const claimSpec = "accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}"
 
-func (s *simulation) populate() {
-	s.apply("Namespace", "ns", "{}")
-	for _, node := range []string{"n1", "n2", "n3"} {
-		s.apply("Node", node, `{metadata: {annotations: {volumes.kubernetes.io/controller-managed-attach-detach: "true"}}, status: {$ready(True)}}`)
-	}
-	s.beat()
+func (s rollouts) populate() {
 	// The pods of these are left alone, so any breach of their limits is the controllers' doing.
 	s.apply("Deployment", "rolling", "{spec: {replicas: 4, minReadySeconds: 2, revisionHistoryLimit: 1, strategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 1}}, $image(v1)}}")
 	s.apply("Deployment", "recreate", "{spec: {replicas: 2, strategy: {type: Recreate}, $image(v1)}}")
 	s.apply("StatefulSet", "ordered", "{spec: {replicas: 3, volumeClaimTemplates: [{metadata: {name: data}, spec: {"+claimSpec+"}}], $image(v1)}}")
 	s.apply("DaemonSet", "daemon", "{spec: {$image(v1)}}")
 	s.apply("DaemonSet", "daemon", "{spec: {template: {spec: {nodeSelector: {daemon: wanted}}}}}")
-	s.apply("Node", "n1", "{metadata: {labels: {daemon: wanted}}}")
-	s.apply("Node", "n2", "{metadata: {labels: {daemon: wanted}}}")
 	for i := range 4 {
 		s.apply("PersistentVolume", fmt.Sprint("pv", i), fmt.Sprintf("{spec: {accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, csi: {driver: d, volumeHandle: h%d}}}", i))
 	}
@@ -108,10 +133,10 @@ func (s *simulation) step() {
 	case n < 960:
 		s.background()
 	case n < 975:
-		s.now = s.now.Add(time.Duration(s.rand.IntN(4000)) * time.Millisecond)
+		s.now = s.now.Add(time.Duration(s.rand.IntN(int(s.leap.Milliseconds()))) * time.Millisecond)
 		s.beat()
 	case n < 990:
-		s.meddle()
+		s.story.meddle()
 	case n < 997:
 		s.stuck = pick(s, nil, s.caches.Store(api.ResourceFor[*corev1.Pod]().GroupResource()), pick(s, s.behind()...))
 	case n < 999:
@@ -155,16 +180,17 @@ func (s *simulation) countEnd(before *corev1.Pod, after api.Object) {
 	}
 }
 
+func (s *simulation) remove(ref api.Ref, policy metav1.DeletionPropagation) {
+	get(s.write(api.Write{Verb: api.Delete, Ref: ref, Options: metav1.DeleteOptions{PropagationPolicy: &policy}}))
+}
+
 // meddle is something that a user does.
-func (s *simulation) meddle() {
-	remove := func(ref api.Ref, policy metav1.DeletionPropagation) {
-		get(s.write(api.Write{Verb: api.Delete, Ref: ref, Options: metav1.DeleteOptions{PropagationPolicy: &policy}}))
-	}
-	widget := pick(s, "w1", "w2")
+func (s rollouts) meddle() {
+	widget := pick(s.simulation, "w1", "w2")
 	switch s.rand.IntN(9) {
 	case 0, 1, 2:
-		kind, name, _ := strings.Cut(pick(s, "Deployment rolling", "Deployment rolling", "Deployment recreate", "Deployment restless", "StatefulSet ordered", "DaemonSet daemon"), " ")
-		s.images[name] = pick(s, "v1", "v2", "v3")
+		kind, name, _ := strings.Cut(pick(s.simulation, "Deployment rolling", "Deployment rolling", "Deployment recreate", "Deployment restless", "StatefulSet ordered", "DaemonSet daemon"), " ")
+		s.images[name] = pick(s.simulation, "v1", "v2", "v3")
 		s.apply(kind, name, "{spec: {$image("+s.images[name]+")}}")
 	case 3:
 		s.apply("Deployment", "restless", fmt.Sprintf("{spec: {replicas: %d}}", s.rand.IntN(8)))
@@ -173,20 +199,20 @@ func (s *simulation) meddle() {
 			return slices.Contains([]string{"restless", "fixed", "plain", "indexed"}, pod.Labels["app"])
 		})
 		if len(victims) > 0 {
-			remove(api.RefOf(pick(s, victims...)), metav1.DeletePropagationBackground)
+			s.remove(api.RefOf(pick(s.simulation, victims...)), metav1.DeletePropagationBackground)
 		}
 	case 6, 7: // an owner of a custom type, whose name is used again and again
 		if owner := s.objects[refTo("Widget", widget)]; owner == nil {
 			s.apply("Widget", widget, "{}")
 			s.apply("ConfigMap", fmt.Sprint("child-", s.revision), "{metadata: {ownerReferences: [$owner(Widget "+widget+")]}}")
 		} else if owner.GetDeletionTimestamp() == nil {
-			policy := pick(s, metav1.DeletePropagationBackground, metav1.DeletePropagationForeground, metav1.DeletePropagationOrphan)
+			policy := pick(s.simulation, metav1.DeletePropagationBackground, metav1.DeletePropagationForeground, metav1.DeletePropagationOrphan)
 			for _, child := range all[*corev1.ConfigMap](s.server) {
 				if len(child.OwnerReferences) > 0 && child.OwnerReferences[0].UID == owner.GetUID() {
 					s.apply("ConfigMap", child.Name, "{metadata: {labels: {policy: "+string(policy)+"}}}")
 				}
 			}
-			remove(refTo("Widget", widget), policy)
+			s.remove(refTo("Widget", widget), policy)
 		}
 	default:
 		s.n3Lost = s.n3Lost || s.rand.IntN(3) == 0
