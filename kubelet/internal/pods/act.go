@@ -123,6 +123,7 @@ func (w *worker) prepare(ctx context.Context, now time.Time) time.Time {
 			case cancelled || err == nil && incomplete == nil:
 				delete(w.holds, holdPrepare)
 				return
+			case err != nil && w.life.end != nil: // no event: sources are often deleted along with their pod
 			case err != nil:
 				w.m.Events.Pod(pod).Warn("FailedMount", "Setting up %v", err)
 			default:

@@ -72,10 +72,8 @@ func (w *worker) end(now time.Time, grace time.Duration, verdict *Verdict) {
 		return
 	}
 	w.life.end = &ending{Deadline: now.Add(grace), Verdict: verdict}
-	for _, cancel := range []context.CancelFunc{w.cancel, w.volumes.cancel} {
-		if cancel != nil {
-			cancel()
-		}
+	if w.cancel != nil {
+		w.cancel()
 	}
 }
 

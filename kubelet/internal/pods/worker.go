@@ -3,6 +3,7 @@ package pods
 import (
 	"context"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -164,8 +165,13 @@ func (w *worker) sync(ctx context.Context, mail mailbox) time.Time {
 	case w.running == nil && a.Step.Verb != doNothing:
 		w.take(ctx, v, a.Step)
 	}
-	if v.End == nil {
+	// A pod that takes long to stop still needs valid tokens. The API gives nothing for one that it has dropped.
+	if v.End == nil || !mail.removed && slices.ContainsFunc(w.seen.Containers, (*cri.Container).Alive) {
 		a.wakeAt(w.prepare(ctx, now))
+	} else if w.volumes.cancel != nil {
+		w.volumes.cancel()
+	}
+	if v.End == nil {
 		a.wakeAt(activeDeadline(w.pod, &w.status))
 		if w.pending != nil && w.pending.Reason == corev1.PodReasonDeferred {
 			a.wakeAt(now.Add(2 * time.Second))
