@@ -71,6 +71,9 @@ func podLimits(pod *corev1.Pod, period int64) Limits {
 	return l
 }
 
+// MemoryLimit is the most that a pod's containers may use together, or zero if one is not capped.
+func MemoryLimit(pod *corev1.Pod) int64 { return podLimits(pod, 0).Memory }
+
 func positive(list corev1.ResourceList, name corev1.ResourceName) bool {
 	return list.Name(name, resource.DecimalSI).Sign() > 0
 }

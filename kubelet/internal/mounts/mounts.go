@@ -39,7 +39,8 @@ func Tmpfs(dir string, size int64) error {
 	if unix.Mount("tmpfs", dir, "tmpfs", flags, options+",noswap") == nil {
 		return nil
 	}
-	if err := unix.Mount("tmpfs", dir, "tmpfs", flags, options); err != nil {
+	// One that holds more than the new size keeps its old one, and stays usable.
+	if err := unix.Mount("tmpfs", dir, "tmpfs", flags, options); err != nil && (!mounted || !errors.Is(err, unix.EINVAL)) {
 		return fmt.Errorf("mounting a tmpfs at %s: %w", dir, err)
 	}
 	return nil

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"kermo.dev/kubelet/internal/cgroup"
 	"kermo.dev/kubelet/internal/mounts"
 	"kermo.dev/staging/nodefolder"
 )
@@ -24,11 +25,7 @@ func (h *Host) emptyDir(pod *corev1.Pod, v *corev1.Volume) (Ready, error) {
 	switch v.EmptyDir.Medium {
 	case corev1.StorageMediumDefault:
 	case corev1.StorageMediumMemory:
-		size := h.Allocatable.Memory().Value()
-		if limit := v.EmptyDir.SizeLimit; limit != nil && limit.Sign() > 0 {
-			size = min(size, limit.Value())
-		}
-		if err := mounts.Tmpfs(dir, size); err != nil {
+		if err := mounts.Tmpfs(dir, h.memorySize(pod, v.EmptyDir)); err != nil {
 			return Ready{}, err
 		}
 	default:
@@ -43,6 +40,18 @@ func (h *Host) emptyDir(pod *corev1.Pod, v *corev1.Volume) (Ready, error) {
 		return Ready{}, err
 	}
 	return ready, nil
+}
+
+// memorySize is the least of what the node, the pod and the volume allow.
+func (h *Host) memorySize(pod *corev1.Pod, source *corev1.EmptyDirVolumeSource) int64 {
+	size := h.Allocatable.Memory().Value()
+	if limit := cgroup.MemoryLimit(pod); limit > 0 {
+		size = min(size, limit)
+	}
+	if limit := source.SizeLimit; limit != nil && limit.Sign() > 0 {
+		size = min(size, limit.Value())
+	}
+	return size
 }
 
 func openToAll(dir string, group *int64) error {

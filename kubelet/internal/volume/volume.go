@@ -105,6 +105,8 @@ func (h *Host) setUp(ctx context.Context, pod *corev1.Pod, v *corev1.Volume, rep
 	case v.CSI != nil:
 		path, refresh, err := h.CSI.PublishInline(ctx, pod, v, repeat)
 		return Ready{Path: path, ReadOnly: v.CSI.ReadOnly != nil && *v.CSI.ReadOnly}, refresh, err
+	case repeat && v.EmptyDir != nil && v.EmptyDir.Medium == corev1.StorageMediumMemory: // the pod may have been resized
+		err = mounts.Tmpfs(h.Dirs.Volume(pod.UID, "empty-dir", v.Name), h.memorySize(pod, v.EmptyDir))
 	case repeat:
 	case v.EmptyDir != nil:
 		ready, err = h.emptyDir(pod, v)
