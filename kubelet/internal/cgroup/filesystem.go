@@ -73,9 +73,13 @@ func (f filesystem) ensure(path string, l Limits) error {
 			setting{"cpu.max", number(l.CPUQuota, "max") + " " + number(l.CPUPeriod, "100000")},
 			setting{"memory.max", number(l.Memory, "max")})
 	} else {
+		// A longer period under the old quota would be less than the containers have, which the kernel refuses.
+		period := number(l.CPUPeriod, "100000")
+		if !slices.Contains(words(filepath.Join(f.dir("cpu"), path, "cpu.cfs_period_us")), period) {
+			settings = append(settings, setting{"cpu.cfs_quota_us", "-1"}, setting{"cpu.cfs_period_us", period})
+		}
 		settings = append(settings,
 			setting{"cpu.shares", number(l.CPUShares, "")},
-			setting{"cpu.cfs_period_us", number(l.CPUPeriod, "100000")},
 			setting{"cpu.cfs_quota_us", number(l.CPUQuota, "-1")},
 			setting{"memory.limit_in_bytes", number(l.Memory, "-1")})
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
@@ -217,6 +218,40 @@ func TestResizePolicyChoosesBetweenUpdateAndRestart(t *testing.T) {
 	}
 	want.MemoryLimitInBytes = 2
 	w.expect("stop a, a#1")
+}
+
+func TestOnlyANewCPULimitIsAResizeWhateverTheQuotaSettings(t *testing.T) {
+	cpu := func(milli int64) corev1.ResourceRequirements {
+		return corev1.ResourceRequirements{Limits: corev1.ResourceList{corev1.ResourceCPU: *resource.NewMilliQuantity(milli, resource.DecimalSI)}}
+	}
+	// A period of zero stands for quotas that are off.
+	settings := func(milli, period int64) *runtimeapi.LinuxContainerResources {
+		return &runtimeapi.LinuxContainerResources{CpuPeriod: period, CpuQuota: milli * period / 1000}
+	}
+	for _, c := range []struct {
+		limit, period, newLimit, newPeriod int64
+		resized                            bool
+	}{
+		{500, 100_000, 500, 0, false},
+		{500, 0, 500, 100_000, false},
+		{500, 100_000, 500, 50_000, false},
+		{500, 100_000, 1000, 50_000, true}, // the same quota, by chance
+		{500, 100_000, 1000, 0, true},
+		{500, 0, 1000, 100_000, true},
+		{500, 0, 1000, 0, false}, // there is nothing to apply
+		{0, 100_000, 500, 100_000, true},
+	} {
+		w := newWorld(t, podOf(corev1.RestartPolicyAlways, "a"))
+		w.Pod.Spec.Containers[0].Resources = cpu(c.newLimit)
+		w.settle()
+		run := w.Seen.Latest("a")
+		run.Resources = settings(c.limit, c.period)
+		w.Pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "a", ContainerID: "test://" + run.ID, Resources: new(cpu(c.limit))}}
+		w.Resources = func(*corev1.Container) *runtimeapi.LinuxContainerResources { return settings(c.newLimit, c.newPeriod) }
+		if got := plan(w.view).Step.Verb == resize; got != c.resized {
+			t.Errorf("%+v: a resize is planned: %v", c, got)
+		}
+	}
 }
 
 func TestRemovedContainersAreNotRunAgainNorCountedAnew(t *testing.T) {

@@ -1,6 +1,7 @@
 package pods
 
 import (
+	"cmp"
 	"iter"
 	"strings"
 	"time"
@@ -8,8 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"kermo.dev/kubelet/internal/cgroup"
 	"kermo.dev/kubelet/internal/cri"
 	"kermo.dev/kubelet/internal/probe"
+	"kermo.dev/kubelet/internal/runconfig"
 	"kermo.dev/staging/podspec"
 )
 
@@ -208,7 +211,24 @@ func (v view) resized(c *cri.Container, spec *corev1.Container) (cpu, memory boo
 		return false, false
 	}
 	have, want := c.Resources, v.Resources(spec)
-	return have.CpuShares != want.CpuShares || max(have.CpuQuota, 0) != want.CpuQuota, have.MemoryLimitInBytes != want.MemoryLimitInBytes
+	return have.CpuShares != want.CpuShares || v.cpuLimitMoved(c, spec, want), have.MemoryLimitInBytes != want.MemoryLimitInBytes
+}
+
+// cpuLimitMoved reports whether a container's CPU limit is another than it was given. Its quota alone
+// cannot tell: cpuCFSQuota and its period may have changed since, and that is no resize.
+func (v view) cpuLimitMoved(c *cri.Container, spec *corev1.Container, want *runtimeapi.LinuxContainerResources) bool {
+	have := c.Resources
+	if have.CpuQuota > 0 {
+		return have.CpuQuota != cgroup.Quota(runconfig.Limit(v.Pod, spec, corev1.ResourceCPU).MilliValue(), cmp.Or(have.CpuPeriod, want.CpuPeriod))
+	}
+	if want.CpuQuota == 0 {
+		return false
+	}
+	// Either it had no limit, or quotas were off.
+	if last := findStatus(&v.Pod.Status, spec.Name); cri.IDOf(last.ContainerID) == c.ID && last.Resources != nil {
+		return !last.Resources.Limits.Cpu().Equal(*spec.Resources.Limits.Cpu())
+	}
+	return have.CpuPeriod > 0
 }
 
 func (v view) needsRestartToResize(c *cri.Container, spec *corev1.Container) bool {

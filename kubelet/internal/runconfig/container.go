@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
@@ -187,22 +188,16 @@ func (b *Builder) ownFiles(run Run) ([]*runtimeapi.Mount, error) {
 // Resources returns a container's cgroup settings. They equal upstream's, so that adopting its
 // containers does not look like a resize.
 func (b *Builder) Resources(pod *corev1.Pod, c *corev1.Container) *runtimeapi.LinuxContainerResources {
-	limit := func(name corev1.ResourceName) corev1.ResourceList {
-		if own := c.Resources.Limits[name]; own.IsZero() && pod.Spec.Resources != nil {
-			return pod.Spec.Resources.Limits
-		}
-		return c.Resources.Limits
-	}
-	cpuLimits, memoryLimits := limit(corev1.ResourceCPU), limit(corev1.ResourceMemory)
+	cpuLimit, memoryLimit := Limit(pod, c, corev1.ResourceCPU), Limit(pod, c, corev1.ResourceMemory)
 	request, asked := c.Resources.Requests[corev1.ResourceCPU]
 	if !asked {
-		request = *cpuLimits.Cpu()
+		request = *cpuLimit
 	}
 	r := &runtimeapi.LinuxContainerResources{
-		CpuShares: cgroup.Shares(request.MilliValue()), MemoryLimitInBytes: memoryLimits.Memory().Value(), OomScoreAdj: b.oomScore(pod, c),
+		CpuShares: cgroup.Shares(request.MilliValue()), MemoryLimitInBytes: memoryLimit.Value(), OomScoreAdj: b.oomScore(pod, c),
 	}
 	if b.CPUQuota {
-		r.CpuPeriod, r.CpuQuota = b.CPUPeriod, cgroup.Quota(cpuLimits.Cpu().MilliValue(), b.CPUPeriod)
+		r.CpuPeriod, r.CpuQuota = b.CPUPeriod, cgroup.Quota(cpuLimit.MilliValue(), b.CPUPeriod)
 	}
 	if b.Cgroups.V2() {
 		r.Unified = map[string]string{}
@@ -214,6 +209,15 @@ func (b *Builder) Resources(pod *corev1.Pod, c *corev1.Container) *runtimeapi.Li
 		}
 	}
 	return r
+}
+
+// Limit is a container's own limit or, if it has none, its pod's. Zero means neither has one.
+func Limit(pod *corev1.Pod, c *corev1.Container, name corev1.ResourceName) *resource.Quantity {
+	limit := c.Resources.Limits[name]
+	if limit.IsZero() && pod.Spec.Resources != nil {
+		limit = pod.Spec.Resources.Limits[name]
+	}
+	return &limit
 }
 
 // oomScore ranks a container for the kernel: the less it asked for, the sooner it goes.
