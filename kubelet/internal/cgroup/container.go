@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -14,17 +15,42 @@ type Detail struct {
 	Cache, Swap                               uint64
 }
 
-// ContainerDetail reads a container's cgroup. It reports false if there is none.
-func (t *Tree) ContainerDetail(pod *corev1.Pod, id string) (Detail, bool) {
+// container finds a container's cgroup.
+func (t *Tree) container(pod *corev1.Pod, id string) (path string, found bool) {
 	// Each runtime and driver puts something else around the ID.
 	names := []string{id, "cri-containerd-" + id + ".scope", "crio-" + id + ".scope", "crio-" + id}
 	parent := t.Path(pod)
 	i := slices.IndexFunc(names, func(name string) bool { return t.fs.exists(filepath.Join(parent, name)) })
 	if i < 0 {
+		return "", false
+	}
+	return filepath.Join(parent, names[i]), true
+}
+
+// Processes counts the processes of a container, without their threads.
+func (t *Tree) Processes(pod *corev1.Pod, id string) (n uint64) {
+	path, found := t.container(pod, id)
+	if !found {
+		return 0
+	}
+	// The runtime or the container may have put them further down.
+	_ = filepath.WalkDir(filepath.Join(t.fs.dir("memory"), path), func(dir string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() { // a cgroup that has just gone holds none
+			n += uint64(len(words(filepath.Join(dir, "cgroup.procs"))))
+		}
+		return nil
+	})
+	return n
+}
+
+// ContainerDetail reads a container's cgroup. It reports false if there is none.
+func (t *Tree) ContainerDetail(pod *corev1.Pod, id string) (Detail, bool) {
+	path, found := t.container(pod, id)
+	if !found {
 		return Detail{}, false
 	}
 	read := func(controller, file string) []string {
-		return words(filepath.Join(t.fs.dir(controller), parent, names[i], file))
+		return words(filepath.Join(t.fs.dir(controller), path, file))
 	}
 	cpu, memory := read("cpu", "cpu.stat"), read("memory", "memory.stat")
 	d := Detail{Periods: after(cpu, "nr_periods"), ThrottledPeriods: after(cpu, "nr_throttled")}

@@ -10,7 +10,7 @@ import (
 type Usage struct {
 	CPUNanos                uint64
 	Memory, WorkingSet, RSS uint64
-	Processes               uint64
+	Tasks                   uint64 // processes and threads: each takes a process ID
 }
 
 // PodUsage reads a pod's cgroup. It reports false if there is none.
@@ -26,7 +26,7 @@ func (t *Tree) usage(path string) (Usage, bool) {
 	read := func(controller, file, key string) uint64 {
 		return after(words(filepath.Join(t.fs.dir(controller), path, file)), key)
 	}
-	u := Usage{Processes: read("pids", "pids.current", "")}
+	u := Usage{Tasks: read("pids", "pids.current", "")}
 	var inactive uint64
 	if t.fs.v2 {
 		u.CPUNanos = read("cpu", "cpu.stat", "usage_usec") * 1000

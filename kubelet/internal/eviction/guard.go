@@ -165,7 +165,7 @@ func (g *Guard) enforceLimits(ctx context.Context) {
 		if !hasStorageLimit(pod.Pod) {
 			continue
 		}
-		if why := overLimit(candidate{pod.Pod, g.Stats.Pod(ctx, pod, true)}); why != "" {
+		if why := overLimit(candidate{pod: pod.Pod, stats: g.Stats.Pod(ctx, pod, true)}); why != "" {
 			Evictions.WithLabelValues("ephemeralpodfs.limit").Inc()
 			g.evict(pod.Pod, pods.Verdict{Message: why, Grace: new(time.Duration)})
 		}
@@ -187,7 +187,8 @@ func (g *Guard) relieve(ctx context.Context, t config.Threshold, crossed crossin
 	}
 	var candidates []candidate
 	for _, pod := range g.evictable() {
-		candidates = append(candidates, candidate{pod.Pod, g.Stats.Pod(ctx, pod, disk)})
+		usage, _ := g.Pods.Cgroups.PodUsage(pod.Pod) // without a cgroup nothing is counted
+		candidates = append(candidates, candidate{pod.Pod, g.Stats.Pod(ctx, pod, disk), usage.Tasks})
 	}
 	if len(candidates) == 0 {
 		return

@@ -71,6 +71,7 @@ func conditionOf(signal config.Signal) corev1.NodeConditionType {
 type candidate struct {
 	pod   *corev1.Pod
 	stats statsapi.PodStats
+	tasks uint64 // the process IDs that it holds; the count in stats leaves out threads
 }
 
 // excess is how much more of what the signal measures the pod uses than it asked for.
@@ -81,7 +82,7 @@ func (c candidate) excess(signal config.Signal) int64 {
 	case config.Memory:
 		return amount(ptr.Deref(c.stats.Memory, statsapi.MemoryStats{}).WorkingSetBytes) - requests.Memory().Value()
 	case config.PIDs:
-		return amount(ptr.Deref(c.stats.ProcessStats, statsapi.ProcessStats{}).ProcessCount)
+		return int64(c.tasks)
 	case config.NodeInodes, config.ImageInodes:
 		return amount(storage.InodesUsed)
 	}

@@ -35,7 +35,7 @@ func TestPodsOverTheirRequestsGoFirstThenByPriority(t *testing.T) {
 			Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceMemory: *resource.NewQuantity(request, resource.BinarySI)}},
 		}}}}
 		p.Name = name
-		return candidate{p, statsapi.PodStats{Memory: &statsapi.MemoryStats{WorkingSetBytes: &use}}}
+		return candidate{pod: p, stats: statsapi.PodStats{Memory: &statsapi.MemoryStats{WorkingSetBytes: &use}}}
 	}
 	left := []candidate{pod("within", 0, 900, 800), pod("important", 9, 0, 700), pod("slightly", 0, 100, 110), pod("greedy", 0, 100, 300)}
 	for _, want := range []string{"greedy", "slightly", "important", "within"} {

@@ -84,7 +84,9 @@ func (s starter) create(ctx context.Context) (id, reason string, err error) {
 	if err == nil {
 		err = errors.Join(m.Devices.Attach(ctx, s.pod, spec, config), ctx.Err())
 	}
-	if err != nil {
+	if errors.Is(err, runconfig.ErrTooLarge) {
+		return "", reasonCreate, err
+	} else if err != nil {
 		return "", reasonConfig, err
 	}
 	reply, err := m.Runtime.CreateContainer(context.WithoutCancel(ctx), &runtimeapi.CreateContainerRequest{PodSandboxId: s.step.ID, Config: config, SandboxConfig: sandbox})

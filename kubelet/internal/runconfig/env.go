@@ -58,7 +58,7 @@ func (b *Builder) environment(ctx context.Context, pod *corev1.Pod, c *corev1.Co
 			return nil, fmt.Errorf("variable %s: %w", v.Name, err)
 		}
 		if size += len(value); size > maxExec {
-			return nil, fmt.Errorf("variable %s: the environment is over %d MiB, the most that Linux gives a program", v.Name, maxExec>>20)
+			return nil, fmt.Errorf("variable %s: %w", v.Name, ErrTooLarge)
 		}
 		if found {
 			env[v.Name] = value
@@ -129,6 +129,9 @@ func addService(env map[string]string, s *corev1.Service) {
 // maxExec is the most that the kernel takes of arguments and environment. References can double a text
 // again and again, so expansion stops just past it: what is cut off could never have been run.
 const maxExec = 6 << 20
+
+// ErrTooLarge stands for the refusal that the runtime would give, had the environment been expanded in full.
+var ErrTooLarge = fmt.Errorf("the environment is over %d MiB, the most that Linux gives a program", maxExec>>20)
 
 // expand replaces $(NAME) where NAME is set, and $$ by $. All else stays as written.
 func expand(text string, env map[string]string) string {

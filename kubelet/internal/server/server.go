@@ -1,5 +1,5 @@
 // Package server is the kubelet's own API: logs, exec, attach and port-forward for the apiserver,
-// and pods, statistics and metrics for monitoring. Every request is authenticated and authorized.
+// and pods, statistics and metrics for monitoring. Every request for one of them is authenticated and authorized.
 package server
 
 import (
@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	"go.uber.org/zap"
@@ -25,7 +26,7 @@ import (
 
 // Server answers on the kubelet's secure port.
 type Server struct {
-	// Mux takes further routes, which are guarded like the rest.
+	// Mux takes further routes below the guarded paths.
 	Mux *http.ServeMux
 
 	log     *zap.Logger
@@ -83,7 +84,23 @@ func New(log *zap.Logger, c *config.Config, conn *kube.Conn, runtime *cri.Client
 	return s, nil
 }
 
+// guarded holds the first parts of a kubelet's paths, with those that only upstream's serves. Any
+// other path is not found, whoever asks, and never reaches Mux.
+var guarded = []string{
+	"pods", "configz", "healthz", "livez", "readyz", "stats", "metrics", "containerLogs", "exec", "attach", "portForward", "debug",
+	"logs", "run", "runningpods", "checkpoint",
+}
+
+func firstPart(r *http.Request) string {
+	first, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
+	return first
+}
+
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if !slices.Contains(guarded, firstPart(r)) {
+		http.NotFound(w, r)
+		return
+	}
 	user, err := s.authn.Authenticate(r)
 	if errors.Is(err, serve.ErrUndecided) {
 		w.Header().Set("Retry-After", "1")
@@ -119,7 +136,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // action says what a request does to the Node. Being allowed it on any one subresource suffices.
 func action(r *http.Request) (verb string, subresources []string) {
 	verbs := map[string]string{"GET": "get", "HEAD": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
-	switch first, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/"); first {
+	switch first := firstPart(r); first {
 	case "stats", "metrics":
 		return verbs[r.Method], []string{first}
 	case "pods", "configz", "healthz":

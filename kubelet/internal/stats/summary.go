@@ -100,7 +100,13 @@ func (c *Collector) pod(pod *pods.Pod, containers []*runtimeapi.ContainerStats) 
 	}
 	if usage, ok := c.Pods.Cgroups.PodUsage(pod.Pod); ok {
 		s.CPU, s.Memory = c.cpuStats(string(pod.UID), usage.CPUNanos, now), memoryStats(usage, now)
-		s.ProcessStats = &statsapi.ProcessStats{ProcessCount: &usage.Processes}
+		var processes uint64
+		for _, run := range pod.Seen.Containers {
+			if run.State == cri.Running {
+				processes += c.Pods.Cgroups.Processes(pod.Pod, run.ID)
+			}
+		}
+		s.ProcessStats = &statsapi.ProcessStats{ProcessCount: &processes}
 	}
 	for _, from := range containers {
 		run := pod.Seen.Latest(from.GetAttributes().GetMetadata().GetName())
