@@ -37,15 +37,19 @@ func TestNoPathOfTheServerIsOpenToTenantsOrOtherNodes(t *testing.T) {
 	}
 	pod := "/" + s.namespace + "/p"
 	for who, config := range callers {
-		want := http.StatusForbidden
+		refusal := http.StatusForbidden
 		if who == "nobody" {
-			want = http.StatusUnauthorized
+			refusal = http.StatusUnauthorized
 		}
 		for _, path := range []string{
-			"/", "/pods", "/runningpods/", "/configz", "/healthz", "/livez", "/readyz", "/metrics", "/metrics/resource", "/metrics/cadvisor",
+			"/", "/nothing", "/pods", "/runningpods/", "/configz", "/healthz", "/livez", "/readyz", "/metrics", "/metrics/resource", "/metrics/cadvisor",
 			"/stats/summary", "/logs/", "/debug/pprof/", "/debug/flags/v",
 			"/containerLogs" + pod + "/c", "/exec" + pod + "/c", "/attach" + pod + "/c", "/portForward" + pod,
 		} {
+			want := refusal
+			if path == "/" || path == "/nothing" || !onKermo() && (path == "/livez" || path == "/readyz") {
+				want = http.StatusNotFound // there is no such path, for anyone
+			}
 			for _, method := range []string{http.MethodGet, http.MethodPost} {
 				code, _ := s.ask(config, method, path)
 				equal(t, "the answer to "+who+" at "+method+" "+path, code, want)
@@ -55,6 +59,7 @@ func TestNoPathOfTheServerIsOpenToTenantsOrOtherNodes(t *testing.T) {
 }
 
 func TestServerRefusesARevokedCertificate(t *testing.T) {
+	beyondUpstream(t, "knows no revocation")
 	s := onCommonNode(t)
 	s.awaitNode("is ready", nodeIs(corev1.NodeReady))
 	stolen := s.cluster.CA.Client(t, "root", "system:masters")

@@ -89,9 +89,13 @@ func TestContainerWaitsAndSaysWhatIsMissing(t *testing.T) {
 
 func TestVariablesThatDoubleEachOtherAreRefused(t *testing.T) {
 	s := onCommonNode(t)
-	s.create("doubling", `containers: [{env: [{name: A, value: x}`+strings.Repeat(`, {name: A, value: $(A)$(A)}`, 28)+`]}]`)
-	pod := s.await("doubling", "cannot be configured", waiting("CreateContainerConfigError"))
-	s.contains("the message", first(pod).State.Waiting.Message, "variable A", "over 6 MiB")
+	s.create("doubling", `containers: [{env: [{name: A, value: x}`+strings.Repeat(`, {name: A, value: $(A)$(A)}`, 25)+`]}]`)
+	pod := s.await("doubling", "cannot be created", waiting("CreateContainerError"))
+	cause := []string{"variable A", "over 6 MiB"}
+	if !onKermo() {
+		cause = []string{"larger than max"} // it expands all 32 MiB, and the runtime refuses them
+	}
+	s.contains("the message", first(pod).State.Waiting.Message, cause...)
 	s.delete("doubling")
 }
 
@@ -132,7 +136,7 @@ containers:
 	s.contains("the mount table", s.node.Mounts(t), string(pod.UID)+"/volumes/kubernetes.io~secret/login", "size=1024k")
 
 	s.kubectl("patch", "configmap", "settings", "-p", `{"data":{"COLOUR":"green"}}`)
-	if harness.Default.Resolve("kubelet") == harness.Kermo { // upstream waits for the pod's next sync
+	if onKermo() { // upstream waits for the pod's next sync
 		s.awaitFile(s.volume(pod, "configmap", "config", "COLOUR"), "green")
 	}
 	s.kubectl("label", "pod", "mounts", "tier=db")
@@ -224,14 +228,11 @@ func TestResizeInPlace(t *testing.T) {
 	pod := s.run("elastic", `containers: [{resources: {requests: {cpu: 10m, memory: 32Mi}, limits: {cpu: "1", memory: 64Mi}}}]`)
 	id := strings.TrimPrefix(first(pod).ContainerID, "containerd://")
 	s.awaitFile(s.memoryLimitFile(pod, ""), "67108864\n")
-	resize := func(resources string) {
-		s.kubectl("patch", "pod", "elastic", "--subresource=resize", "-p", `{"spec":{"containers":[{"name":"main","resources":`+resources+`}]}}`)
-	}
-	resize(`{"limits":{"cpu":"2","memory":"128Mi"}}`)
+	s.resize("elastic", `{"limits":{"cpu":"2","memory":"128Mi"}}`)
 	pod = s.await("elastic", "has grown", func(p *corev1.Pod) bool { return first(p).Resources.Limits.Memory().String() == "128Mi" })
 	s.awaitFile(s.memoryLimitFile(pod, ""), "134217728\n")
 	s.awaitFile(s.memoryLimitFile(pod, id), "134217728\n")
-	resize(`{"requests":{"cpu":"10000"},"limits":{"cpu":"10000"}}`)
+	s.resize("elastic", `{"requests":{"cpu":"10000"},"limits":{"cpu":"10000"}}`)
 	pod = s.await("elastic", "cannot grow", func(p *corev1.Pod) bool { return condition(p, corev1.PodResizePending).Reason == "Infeasible" })
 	equal(t, "the granted CPU", first(pod).Resources.Requests.Cpu().String(), "10m")
 	equal(t, "the container", first(pod).ContainerID, "containerd://"+id)
@@ -241,7 +242,7 @@ func TestContainerOverItsMemoryLimitIsKilled(t *testing.T) {
 	s := onCommonNode(t)
 	s.create("hog", `{restartPolicy: Never, containers: [{args: [cat, /dev/zero], resources: {limits: {memory: 128Mi}}}]}`)
 	equal(t, "the reason", first(s.await("hog", "fails", inPhase(corev1.PodFailed))).State.Terminated.Reason, "OOMKilled")
-	if harness.Default.Resolve("kubelet") == harness.Kermo {
+	if onKermo() {
 		s.contains("the event", s.awaitEvent("OOMKilled"), "128Mi")
 	}
 }

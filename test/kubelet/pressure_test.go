@@ -4,10 +4,12 @@ package kubelet
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -33,7 +35,10 @@ func onSmallDisk(t *testing.T, flags ...string) *scene {
 	return newScene(t, cluster(t), node)
 }
 
-const scratchUser = `{volumes: [{name: scratch, emptyDir: {}}], containers: [{volumeMounts: [{name: scratch, mountPath: /scratch}]}]}`
+// failsOnSIGTERM is a second container. Without it, upstream takes a pod that it has stopped for one that succeeded.
+const failsOnSIGTERM = `{name: second, args: [exit, "3", 1h]}`
+
+const scratchUser = `{volumes: [{name: scratch, emptyDir: {}}], containers: [{volumeMounts: [{name: scratch, mountPath: /scratch}]}, ` + failsOnSIGTERM + `]}`
 
 func evicted(pod *corev1.Pod) bool { return pod.Status.Reason == "Evicted" }
 
@@ -44,6 +49,7 @@ func (s *scene) evictsTheGreedy(pressure corev1.NodeConditionType, press func())
 	press()
 	s.awaitNode("is under pressure", nodeIs(pressure))
 	pod := s.await("greedy", "is evicted", evicted)
+	equal(s, "the phase", pod.Status.Phase, corev1.PodFailed)
 	equal(s, "the disruption's reason", condition(pod, corev1.DisruptionTarget).Reason, corev1.PodReasonTerminationByKubelet)
 	s.create("late", `{}`)
 	s.contains("the message", s.await("late", "is refused", inPhase(corev1.PodFailed)).Status.Message, string(pressure))
@@ -56,7 +62,7 @@ func TestMemoryPressureEvictsTheGreedyPod(t *testing.T) {
 	s := onOwnNode(t, harness.Default, "", fmt.Sprint("--system-reserved=memory=", host.Totalram-400<<20), "--eviction-hard=memory.available<200Mi")
 	node := s.awaitNode("is ready", nodeIs(corev1.NodeReady))
 	equal(t, "the allocatable memory", node.Status.Allocatable.Memory().String(), "200Mi")
-	s.evictsTheGreedy(corev1.NodeMemoryPressure, func() { s.create("greedy", `containers: [{args: [hold, -memory=250]}]`) })
+	s.evictsTheGreedy(corev1.NodeMemoryPressure, func() { s.create("greedy", `containers: [{args: [hold, -memory=250]}, `+failsOnSIGTERM+`]`) })
 }
 
 func TestDiskPressureEvictsTheGreedyPod(t *testing.T) {
@@ -66,7 +72,20 @@ func TestDiskPressureEvictsTheGreedyPod(t *testing.T) {
 	})
 }
 
+func TestEvictedPodFailsEvenIfItExitsCleanly(t *testing.T) {
+	beyondUpstream(t, "ends such a pod as Succeeded or as Failed, by a race with the removal of its container")
+	s := onSmallDisk(t, "--eviction-hard=nodefs.available<100Mi")
+	s.evictsTheGreedy(corev1.NodeDiskPressure, func() {
+		pod := s.run("greedy", `
+volumes: [{name: scratch, emptyDir: {}}]
+containers: [{volumeMounts: [{name: scratch, mountPath: /scratch}], readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 1}}]`)
+		harness.Must(t, os.WriteFile(s.volume(pod, "empty-dir", "scratch", "big"), make([]byte, 110<<20), 0o600))
+	})
+	equal(t, "the exit code", first(s.get("greedy")).State.Terminated.ExitCode, 0)
+}
+
 func TestDiskPressureTakesWhatEndedPodsLeftBeforeItEvicts(t *testing.T) {
+	beyondUpstream(t, "leaves an ended pod's last container on the disk, and evicts a running pod")
 	s := onSmallDisk(t, "--eviction-hard=nodefs.available<100Mi")
 	s.run("modest", `{}`)
 	pod := s.run("done", `{restartPolicy: Never}`)
@@ -101,18 +120,60 @@ func TestInodePressureEvictsTheGreedyPod(t *testing.T) {
 	})
 }
 
-func TestPIDPressureEvictsTheGreedyPod(t *testing.T) {
-	s := onOwnNode(t, harness.Default, "")
-	var summary statsapi.Summary
-	harness.Eventually(t, "there is a summary", func() error {
-		s.awaitNode("is ready", nodeIs(corev1.NodeReady))
+func (s *scene) summary() (summary statsapi.Summary) {
+	s.Helper()
+	s.awaitNode("is ready", nodeIs(corev1.NodeReady))
+	harness.Eventually(s, "there is a summary", func() error {
 		_, body := s.ask(s.cluster.Config(), http.MethodGet, "/stats/summary")
 		return json.Unmarshal([]byte(body), &summary)
 	})
-	// The count is the whole machine's, so the margins on both sides are wide.
-	left := *summary.Node.Rlimit.MaxPID - *summary.Node.Rlimit.NumOfRunningProcesses
-	s.node.Kubelet.SetFlags(fmt.Sprint("--eviction-hard=pid.available<", left-2000))
+	return summary
+}
+
+// awaitProcesses waits until the kubelet has counted a pod's processes. Upstream's count lags by some seconds.
+func (s *scene) awaitProcesses(name string, want uint64) {
+	s.Helper()
+	harness.Eventually(s, fmt.Sprintf("pod %s has %d processes", name, want), func() error {
+		for _, pod := range s.summary().Pods {
+			if pod.PodRef.Name == name && pod.ProcessStats != nil && pod.ProcessStats.ProcessCount != nil {
+				if got := *pod.ProcessStats.ProcessCount; got != want {
+					return fmt.Errorf("it has %d", got)
+				}
+				return nil
+			}
+		}
+		return errors.New("the summary has no count")
+	})
+}
+
+// processIDs are the whole machine's, so one test at a time uses them up.
+var processIDs sync.Mutex
+
+// withFewProcessIDs is onOwnNode with room for 2,000 more tasks. The margins on both sides are wide.
+func withFewProcessIDs(t *testing.T) *scene {
+	s := onOwnNode(t, harness.Default, "")
+	processIDs.Lock()
+	t.Cleanup(processIDs.Unlock)
+	limit := s.summary().Node.Rlimit
+	s.node.Kubelet.SetFlags(fmt.Sprint("--eviction-hard=pid.available<", *limit.MaxPID-*limit.NumOfRunningProcesses-2000))
 	s.node.Kubelet.Restart(t)
+	return s
+}
+
+func TestPIDPressureEvictsTheGreedyPod(t *testing.T) {
+	s := withFewProcessIDs(t)
+	s.evictsTheGreedy(corev1.NodePIDPressure, func() {
+		// Upstream ranks pods by their processes, so the greedy one has more of those before the pressure comes.
+		s.run("greedy", `containers: [{}, `+failsOnSIGTERM+`]`)
+		s.awaitProcesses("modest", 1)
+		s.awaitProcesses("greedy", 2)
+		s.kubectl("debug", "greedy", "--image="+nodes.Demo, "--profile=baseline", "--", "demo", "hold", "-threads=4000")
+	})
+}
+
+func TestPIDPressureFindsThePodWithTheThreads(t *testing.T) {
+	beyondUpstream(t, "counts no threads, and may evict the modest pod first")
+	s := withFewProcessIDs(t)
 	s.evictsTheGreedy(corev1.NodePIDPressure, func() { s.create("greedy", `containers: [{args: [hold, -threads=4000]}]`) })
 }
 

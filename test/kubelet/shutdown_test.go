@@ -88,24 +88,31 @@ func TestShutdownStopsOrdinaryPodsThenCriticalOnes(t *testing.T) {
 	s.node.Kubelet.Env = []string{"DBUS_SYSTEM_BUS_ADDRESS=" + address}
 	s.node.PowerOn(t)
 	hooked := func(path string) string {
-		return fmt.Sprintf(`containers: [{readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 1}, lifecycle: {preStop: {httpGet: {host: %s, port: %d, path: %s}}}}]`, harness.HostIP, j.port, path)
+		return fmt.Sprintf(`containers: [{readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 1}, lifecycle: {preStop: {httpGet: {host: %s, port: %d, path: %s}}}}, %s]`,
+			harness.HostIP, j.port, path, failsOnSIGTERM)
 	}
 	static := s.writeManifest("static.yaml", "static", s.hostServer(harness.Port()))
 	s.run("critical", "priorityClassName: system-cluster-critical\n"+hooked("/critical"))
 	s.run("ordinary", hooked("/ordinary"))
+	s.run("clean", `containers: [{readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 1}}]`)
 	running := first(s.await(static, "is ready", ready)).ContainerID
 
 	l.shutDown(t)
 	equal(t, "the order", j.String(), "[/ordinary /critical]")
 	s.wasShutDown("ordinary")
 	s.wasShutDown("critical")
+	if onKermo() {
+		s.wasShutDown("clean")
+	} else {
+		s.await("clean", "succeeds, as all its containers exit with 0", inPhase(corev1.PodSucceeded))
+	}
 	s.awaitNode("is shutting down", shuttingDown)
 	s.create("late", `{}`)
 	equal(t, "the reason", s.await("late", "is refused", inPhase(corev1.PodFailed)).Status.Reason, "NodeShutdown")
 
 	l.announce(t, false)
 	s.awaitNode("is ready again", nodeIs(corev1.NodeReady))
-	if harness.Default.Resolve("kubelet") != harness.Kermo {
+	if !onKermo() {
 		return // upstream leaves its static pods stopped
 	}
 	runsAnew := func(p *corev1.Pod) bool { return ready(p) && first(p).ContainerID != running }

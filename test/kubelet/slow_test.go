@@ -20,7 +20,7 @@ import (
 
 func TestPodOverItsStorageLimitIsEvicted(t *testing.T) {
 	s := onCommonNode(t)
-	pod := s.run("hoarder", `{volumes: [{name: cache, emptyDir: {sizeLimit: 1Mi}}], containers: [{volumeMounts: [{name: cache, mountPath: /cache}]}]}`)
+	pod := s.run("hoarder", `{volumes: [{name: cache, emptyDir: {sizeLimit: 1Mi}}], containers: [{volumeMounts: [{name: cache, mountPath: /cache}]}, `+failsOnSIGTERM+`]}`)
 	harness.WriteFile(t, s.volume(pod, "empty-dir", "cache", "big"), make([]byte, 2<<20))
 	pod = s.await("hoarder", "is evicted", inPhase(corev1.PodFailed))
 	equal(t, "the reason", pod.Status.Reason, "Evicted")

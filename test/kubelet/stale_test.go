@@ -135,9 +135,10 @@ func TestLateWritesMissANewPodOfTheSameName(t *testing.T) {
 	equal(t, "the pod", s.await("twin", "is ready", ready).UID, created.UID)
 }
 
-func TestProjectedTokenIsRenewedBeforeItExpires(t *testing.T) {
+// withShortTokens is onOwnNode with a kubelet that is told that its tokens last 20 seconds. The API
+// grants none for less than ten minutes.
+func withShortTokens(t *testing.T) *scene {
 	s, meddle := onMeddledNode(t, harness.Default)
-	// The API grants no token for less than ten minutes, so the kubelet is told that it lasts 20 seconds.
 	meddle(func(w http.ResponseWriter, r *http.Request, apiserver http.Handler) {
 		if !strings.HasSuffix(r.URL.Path, "/token") {
 			apiserver.ServeHTTP(w, r)
@@ -154,17 +155,59 @@ func TestProjectedTokenIsRenewedBeforeItExpires(t *testing.T) {
 		granted.Spec.ExpirationSeconds, granted.Status.ExpirationTimestamp = new(int64(20)), metav1.NewTime(time.Now().Add(20*time.Second))
 		answer(w, granted)
 	})
-	pod := s.run("client", `
-volumes: [{name: token, projected: {sources: [{serviceAccountToken: {path: jwt}}]}}]
-containers: [{volumeMounts: [{name: token, mountPath: /token}]}]`)
+	return s
+}
+
+func (s *scene) awaitNewToken(pod *corev1.Pod) {
+	s.Helper()
 	file := s.volume(pod, "projected", "token", "jwt")
-	before := made(os.ReadFile(file))(t)
-	harness.Eventually(t, "the token is another", func() error {
-		if now := made(os.ReadFile(file))(t); len(now) == 0 || bytes.Equal(now, before) {
+	before := made(os.ReadFile(file))(s)
+	harness.Eventually(s, "the token is another", func() error {
+		if now := made(os.ReadFile(file))(s); len(now) == 0 || bytes.Equal(now, before) {
 			return fmt.Errorf("it has %d bytes, and is not new", len(now))
 		}
 		return nil
 	})
+}
+
+func TestProjectedTokenIsRenewedBeforeItExpires(t *testing.T) {
+	s := withShortTokens(t)
+	s.awaitNewToken(s.run("client", `
+volumes: [{name: token, projected: {sources: [{serviceAccountToken: {path: jwt}}]}}]
+containers: [{volumeMounts: [{name: token, mountPath: /token}]}]`))
+}
+
+func TestVolumesOfAnEndingPodStayCurrent(t *testing.T) {
+	beyondUpstream(t, "stops updating a pod's volumes once the pod is deleted")
+	s := withShortTokens(t)
+	s.apply(settings)
+	pod := s.run("slow", `
+terminationGracePeriodSeconds: 3600
+volumes:
+- {name: token, projected: {sources: [{serviceAccountToken: {path: jwt}}]}}
+- {name: config, configMap: {name: settings}}
+- {name: login, secret: {secretName: login}}
+containers:
+- lifecycle: {preStop: {sleep: {seconds: 3000}}}
+  volumeMounts: [{name: token, mountPath: /token}, {name: config, mountPath: /config}, {name: login, mountPath: /login}]`)
+	follows := func(value string) {
+		s.kubectl("patch", "configmap", "settings", "-p", `{"data":{"COLOUR":"`+value+`"}}`)
+		s.kubectl("patch", "secret", "login", "-p", `{"stringData":{"password":"`+value+`"}}`)
+		s.awaitFile(s.volume(pod, "configmap", "config", "COLOUR"), value)
+		s.awaitFile(s.volume(pod, "secret", "login", "password"), value)
+		s.awaitNewToken(pod)
+	}
+	s.delete("slow")
+	s.awaitEvent("Killing")
+	follows("green")
+	s.node.Kubelet.Restart(t)
+	follows("red")
+
+	// A source that goes with the pod holds nothing up.
+	s.kubectl("delete", "configmap", "settings")
+	s.kubectl("delete", "pod", "slow", "--grace-period=1", "--wait=false")
+	s.awaitGone("slow")
+	s.awaitClean()
 }
 
 func TestAPIServerCrashAndNewKubeletDefaultsDisturbNoPod(t *testing.T) {

@@ -54,6 +54,17 @@ var commonNode = harness.Shared(func(t testing.TB) *nodes.Node {
 	return nodes.Start(t, cluster(t), harness.Default, "containerLogMaxSize: 64Ki\ncontainerLogMaxFiles: 3\ncontainerLogMonitorInterval: 3s\nvolumeStatsAggPeriod: 5s\n")
 })
 
+// onKermo reports whether the scenarios run on Kermo's kubelet.
+func onKermo() bool { return harness.Default.Resolve("kubelet") == harness.Kermo }
+
+// beyondUpstream leaves a test out on upstream's kubelet, and says what that does instead.
+func beyondUpstream(t *testing.T, instead string) {
+	t.Helper()
+	if !onKermo() {
+		t.Skip("upstream's kubelet " + instead)
+	}
+}
+
 // A scene is one test's namespace, on one node.
 type scene struct {
 	*testing.T
