@@ -46,6 +46,10 @@ func Main(m *testing.M) {
 	case "init":
 		code, err = beInit()
 	default:
+		// A fuzz worker gets its pipes as these files. A daemon that held them open would hide the worker's end.
+		for fd := 3; fd <= 5; fd++ {
+			syscall.CloseOnExec(fd)
+		}
 		code = m.Run()
 	}
 	if err != nil {
