@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"reflect"
 	"regexp"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -25,13 +27,15 @@ type staticPod struct {
 	installed   time.Time
 }
 
-func readManifest(name string) (*corev1.Pod, error) {
+func readManifest(name string) (*corev1.Pod, error) { return readPod(layout.Manifest(name)) }
+
+func readPod(path string) (*corev1.Pod, error) {
 	var pod corev1.Pod
-	if _, err := configfile.Load(layout.Manifest(name), &pod); err != nil {
+	if _, err := configfile.Load(path, &pod); err != nil {
 		return nil, err
 	}
 	if len(pod.Spec.Containers) == 0 {
-		return nil, fmt.Errorf("%s has no container", layout.Manifest(name))
+		return nil, fmt.Errorf("%s has no container", path)
 	}
 	return &pod, nil
 }
@@ -47,39 +51,51 @@ func (s *staticPod) versions(context.Context) (installed, offered string, err er
 
 // keep has only to make sure that the change can be made and judged: the old image stays with the runtime.
 func (s *staticPod) keep(_ context.Context, _, offered string) error {
-	pod, _, err := s.edited(offered)
+	pod, _, err := edited(layout.Manifest(s.name), offered)
 	if err == nil {
 		_, err = probe.URL(pod)
 	}
 	return err
 }
 
-func (s *staticPod) edited(image string) (*corev1.Pod, []byte, error) {
-	pod, err := readManifest(s.name)
+// edited returns the pod of a manifest, and the manifest's text with another image for the first container.
+func edited(path, image string) (*corev1.Pod, []byte, error) {
+	pod, err := readPod(path)
 	if err != nil {
 		return nil, nil, err
 	}
-	text, err := configfile.ReadText(layout.Manifest(s.name))
+	text, err := configfile.ReadText(path)
 	if err != nil {
 		return nil, nil, err
 	}
-	if text, err = withImage(text, pod.Spec.Containers[0].Image, image); err != nil {
-		err = fmt.Errorf("%s: %w", layout.Manifest(s.name), err)
+	want := pod.DeepCopy()
+	want.Spec.Containers[0].Image = image
+	// The old image may stand in other containers too, so only reading the result tells which place is the right one.
+	for _, candidate := range withImage(text, pod.Spec.Containers[0].Image, image) {
+		var got corev1.Pod
+		if docs, err := configfile.Parse(path, candidate); err == nil && len(docs) == 1 {
+			if _, err := docs[0].Decode(&got); err == nil && reflect.DeepEqual(&got, want) {
+				return pod, candidate, nil
+			}
+		}
 	}
-	return pod, text, err
+	doc, err := configfile.ReadOne(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	return nil, nil, doc.Problem("spec.containers[0].image", "kermoadm cannot change this and nothing else; write it as `image: %s`, and let no alias share it", pod.Spec.Containers[0].Image)
 }
 
-// withImage edits YAML or JSON as text, which keeps its comments and its order.
-func withImage(text []byte, old, image string) ([]byte, error) {
-	field := regexp.MustCompile(`(?m)^([^#\n]*\bimage["']?: *["']?)` + regexp.QuoteMeta(old) + `(["',}\s]|$)`)
-	if found := len(field.FindAll(text, -1)); found != 1 {
-		return nil, fmt.Errorf("%d lines say `image: %s`, and kermoadm can change only exactly one", found, old)
+// withImage edits YAML or JSON as text, which keeps its comments and its order. It returns one text for each place of the old image.
+func withImage(text []byte, old, image string) (candidates [][]byte) {
+	for _, at := range regexp.MustCompile(regexp.QuoteMeta(old)).FindAllIndex(text, -1) {
+		candidates = append(candidates, slices.Concat(text[:at[0]], []byte(image), text[at[1]:]))
 	}
-	return field.ReplaceAll(text, []byte("${1}"+image+"${2}")), nil
+	return candidates
 }
 
 func (s *staticPod) install(_ context.Context, image string) error {
-	_, text, err := s.edited(image)
+	_, text, err := edited(layout.Manifest(s.name), image)
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -38,19 +40,39 @@ func TestSkewFollowsThePolicy(t *testing.T) {
 	says(t, running.allow("apiserver", "v1.35.0"), "the kubelet of w1")
 }
 
-func TestOnlyTheImageOfAManifestChanges(t *testing.T) {
-	for text, complaint := range map[string]string{
-		"# was image: a/b:1\n  image: OLD # mine\n  x: a/b:1\n": "",
-		"- image: 'OLD'\r\n- image: a/b:12\r\n":                 "",
-		`{"containers": [{"image":"OLD","name": "b"}]}`:         "",
-		"image: OLD":                     "",
-		"- image: OLD\n- image: a/b:1\n": "2 lines",
-		"image:\n  OLD\n":                "0 lines",
+func manifestFile(t *testing.T, text string) string {
+	path := filepath.Join(t.TempDir(), "pod.yaml")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func TestOnlyTheImageOfAnEditedManifestChanges(t *testing.T) {
+	for _, text := range []string{
+		"# was image: a/b:1\nspec:\n  containers:\n  - image: OLD # mine\n    command: [b, --v=4, --from=a/b:1]\n    resources: {limits: {memory: 1000Mi}}\n" +
+			"    volumeMounts: [{name: audit, mountPath: /audit}]\n    newerThanUs: true\n  volumes: [{name: audit, hostPath: {path: /audit}}]\n",
+		"spec:\n  containers:\n  - image: 'OLD'\n  - image: a/b:12\n",
+		"spec:\n  initContainers:\n  - image: a/b:1\n  containers:\n  - image: OLD\n  - image: a/b:1\n",
+		"spec:\n  initContainers:\n  - image: a/b:1\n  containers:\n  - image:\n      OLD\n",
+		`{"spec": {"containers": [{"image":"OLD","name": "b"}, {"image":"a/b:1","name": "sidecar"}]}}`,
 	} {
-		got, err := withImage([]byte(strings.Replace(text, "OLD", "a/b:1", 1)), "a/b:1", "c/d:2")
-		if says(t, err, complaint); err == nil && string(got) != strings.Replace(text, "OLD", "c/d:2", 1) {
-			t.Errorf("%q became %q", text, got)
+		_, got, err := edited(manifestFile(t, strings.Replace(text, "OLD", "a/b:1", 1)), "c/d:2")
+		if err != nil || string(got) != strings.Replace(text, "OLD", "c/d:2", 1) {
+			t.Errorf("%q became %q (error %v)", text, got, err)
 		}
+	}
+}
+
+func TestAnEditThatConflictsStopsTheUpgradeAndIsShown(t *testing.T) {
+	for text, complaint := range map[string]string{
+		"spec:\n  containers:\n  - image: &shared a/b:1\n  - image: *shared\n": "pod.yaml:3: spec.containers[0].image: kermoadm cannot change this and nothing else",
+		`{"spec": {"containers": [{"image": "a\/b:1"}]}}`:                      "pod.yaml:1: spec.containers[0].image: kermoadm cannot change this and nothing else; write it as `image: a/b:1`",
+		"spec:\n  containers:\n  - image: a/b:1\n    command: --v=4\n":         "pod.yaml:4: spec.containers[0].command: found string",
+		"spec:\n  containers: []\n":                                            "pod.yaml has no container",
+	} {
+		_, _, err := edited(manifestFile(t, text), "c/d:2")
+		says(t, err, complaint)
 	}
 }
 
