@@ -5,6 +5,7 @@ package faults
 import (
 	"context"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -36,6 +37,14 @@ func TestAClusterLosesNothingUnderRandomFaults(t *testing.T) {
 			t.FailNow()
 		}
 	}
+	// The apiservers free what a failed create has left once it has been unused for two minutes.
+	harness.Within(t, 5*time.Minute, "no address or port is held in vain", func() error {
+		time.Sleep(time.Second)
+		return s.allocationsAreExact(t.Context())
+	})
+	for _, kind := range slices.Sorted(maps.Keys(s.injected)) {
+		t.Logf("%4d × %s", s.injected[kind], kind)
+	}
 }
 
 // endure runs one seed: faults under load, then healing, then the checks.
@@ -44,13 +53,14 @@ func (s *site) endure(t *testing.T, seed uint64, count int) {
 	s.Kubectl(t, "create", "namespace", namespace)
 	clients, load, watchers := startClients(t, s.servers, namespace, seed, 100*time.Millisecond), newCrew(t), newCrew(t)
 	var twins record[string]
-	var refusals record[refusal]
+	var probes record[probe]
+	var members int
 	s.churn(load, seed)
-	s.sendTraffic(watchers, &refusals)
-	watchers.repeat(200*time.Millisecond, func(context.Context) { lookForTwins(&twins) })
+	s.sendTraffic(watchers, &probes)
+	watchers.repeat(200*time.Millisecond, func(context.Context) { members += lookForTwins(&twins) })
 
 	random := rand.New(rand.NewPCG(seed, 0))
-	s.roll(t, random)
+	s.roll(t, seed)
 	harm := s.strike(t, random, count)
 	load.stop()
 	clients.finish(t)
@@ -59,14 +69,12 @@ func (s *site) endure(t *testing.T, seed uint64, count int) {
 
 	changes := s.truth.catchUp(t)
 	h := newHistory(clients, changes)
-	t.Log(h)
-	report(t, slices.Concat(h.violations(), brokenRules(changes), twins.all(), unexcused(refusals.all(), harm)))
-}
-
-// A spell is a time in which a host's pods need not serve.
-type spell struct {
-	host     string
-	from, to time.Duration
+	unserved, judged, across := unexcused(probes.all(), harm)
+	t.Logf("%v; %d requests to healthy pods, %d of them between hosts", h, judged, across)
+	report(t, slices.Concat(h.violations(), h.tooThin(), brokenRules(changes), twins.all(), unserved))
+	if judged-across < 10 || across < 10 || members < 10 {
+		t.Errorf("the checks saw too little: %d requests to pods, %d between hosts, and %d sights of the StatefulSet", judged, across, members)
+	}
 }
 
 // recovery is how long after a fault's end a worker has to serve again.
@@ -89,6 +97,10 @@ func (s *site) strike(t *testing.T, random *rand.Rand, count int) (harm []spell)
 			}
 			t.Logf("%s: %s on %s for %v", time.Now().Format(time.TimeOnly), f.what, host, length)
 			from, heal := now(), f.begin(s, t)
+			if heal == nil {
+				continue
+			}
+			s.injected[f.kind]++
 			healers, count = append(healers, func() {
 				if heal(); !f.spares {
 					harm = append(harm, spell{host, from, now() + recovery})
@@ -109,13 +121,4 @@ func (s *site) strike(t *testing.T, random *rand.Rand, count int) (harm []spell)
 		time.Sleep(time.Duration(random.IntN(3000)) * time.Millisecond)
 	}
 	return harm
-}
-
-func unexcused(refusals []refusal, harm []spell) (found []string) {
-	for _, r := range refusals {
-		if !slices.ContainsFunc(harm, func(s spell) bool { return s.host == r.host && s.from <= r.at && r.at <= s.to }) {
-			found = append(found, fmt.Sprintf("at %s the healthy %s did not serve: %v", epoch.Add(r.at).Format(time.TimeOnly), r.host, r.err))
-		}
-	}
-	return found
 }

@@ -48,6 +48,26 @@ func (h *history) violations() []string {
 	return slices.Concat(h.wrongWrites(), h.wrongLists(), h.wrongWatches(), h.unlinearizable())
 }
 
+// tooThin keeps a run in which next to nothing happened from passing.
+func (h *history) tooThin() (found []string) {
+	const least = 20
+	seen := map[string]int{"get": 0, "list": 0, "create": 0, "patch": 0, "update": 0, "delete": 0, "event": 0}
+	for _, o := range h.ops {
+		if o.decided() {
+			seen[o.verb]++
+		}
+	}
+	for _, s := range h.stretches {
+		seen["event"] += len(s.events)
+	}
+	for what, count := range seen {
+		if count < least {
+			found = append(found, fmt.Sprintf("the history shows too little: %d × %s", count, what))
+		}
+	}
+	return found
+}
+
 func (h *history) String() string {
 	var answered, events int
 	for _, o := range h.ops {

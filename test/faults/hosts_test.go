@@ -61,9 +61,9 @@ type site struct {
 	// servers are reached from their own hosts, so that one that is cut off from the rest is still asked.
 	servers []server
 	// lines are the test's own connections on each host.
-	lines map[string]*record[net.Conn]
-	// upgraded is the component that runs the next release, if one does.
-	upgraded string
+	lines    map[string]*record[net.Conn]
+	upgraded map[string]bool // the components that run the next release
+	injected map[string]int  // by kind of fault
 }
 
 func newSite(t *testing.T) *site {
@@ -79,6 +79,7 @@ func newSite(t *testing.T) *site {
 		},
 	})}
 	s.client, s.lines = harness.Clientset(t, s.Config(t)), map[string]*record[net.Conn]{}
+	s.upgraded, s.injected = map[string]bool{}, map[string]int{}
 	for _, host := range hosts {
 		s.lines[host] = new(record[net.Conn])
 	}
@@ -153,6 +154,9 @@ func (p process) read(name string) string {
 }
 
 func (p process) is(program string) bool {
+	if program == "agent" {
+		return p.is("kermoadm") && slices.Contains(p.args, "agent")
+	}
 	return strings.TrimPrefix(strings.TrimPrefix(filepath.Base(p.args[0]), "kermo-"), "kube-") == program
 }
 

@@ -4,8 +4,10 @@ package faults
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -19,10 +21,11 @@ import (
 
 // A fault is one thing done to one host.
 type fault struct {
-	what, host string
+	kind, what string
 	// spares says that the pods on the host must go on serving, however long it lasts.
 	spares bool
-	begin  func(*site, *testing.T) (heal func())
+	// begin returns nil if the fault did not take, and then it does not count.
+	begin func(*site, *testing.T) (heal func())
 }
 
 func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
@@ -31,7 +34,8 @@ func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.Int
 func drawFault(random *rand.Rand, host string) fault {
 	programs, isControlPlane := []string{"kubelet", "containerd", "proxy", "netd"}, slices.Contains(controlPlanes, host)
 	if isControlPlane {
-		programs = append(programs, "etcd", "etcd", "apiserver", "apiserver", "scheduler", "controller-manager", "controller-manager", "etcd-ops")
+		programs = append(programs, "etcd", "etcd", "apiserver", "apiserver", "scheduler", "controller-manager", "controller-manager", "etcd-ops",
+			"agent", "cloud-controller-manager")
 	}
 	program := oneOf(random, programs...)
 	others := slices.DeleteFunc(slices.Clone(hosts), func(other string) bool { return other == host || random.IntN(3) == 0 })
@@ -63,28 +67,28 @@ func signal(t *testing.T, host, program string, signal syscall.Signal) (hit []pr
 }
 
 func kill(host, program string) fault {
-	return fault{"kill -9 of " + program, host, true, func(_ *site, t *testing.T) func() {
+	return fault{"kill -9", "kill -9 of " + program, true, func(_ *site, t *testing.T) func() {
 		signal(t, host, program, syscall.SIGKILL)
 		return func() {} // the cluster starts it again
 	}}
 }
 
 func freeze(host, program string) fault {
-	return fault{"SIGSTOP of " + program, host, program != "kubelet" && program != "containerd", func(_ *site, t *testing.T) func() {
+	return fault{"SIGSTOP", "SIGSTOP of " + program, program != "kubelet" && program != "containerd", func(_ *site, t *testing.T) func() {
 		frozen := signal(t, host, program, syscall.SIGSTOP)[0]
 		return func() { _ = syscall.Kill(frozen.pid, syscall.SIGCONT) } // its liveness probe may have ended it
 	}}
 }
 
 func powerCut(host string) fault {
-	return fault{"a power cut", host, false, func(s *site, t *testing.T) func() {
+	return fault{"power cut", "a power cut", false, func(s *site, t *testing.T) func() {
 		s.cutPower(t, host)
 		return func() { s.Local(t, "start", host) }
 	}}
 }
 
 func pulledCable(host string) fault {
-	return fault{"a pulled cable", host, false, func(s *site, t *testing.T) func() {
+	return fault{"pulled cable", "a pulled cable", false, func(s *site, t *testing.T) func() {
 		s.Local(t, "cut", host)
 		return func() { s.Local(t, "heal", host) }
 	}}
@@ -104,23 +108,34 @@ func drop(host string, others []string, percent int, hooks ...string) fault {
 		rules += fmt.Sprintf("; add chain ip fault %[1]s { type filter hook %[1]s priority 0; }; add rule ip fault %[1]s ip %s { %s } numgen random mod 101 <= %d drop",
 			hook, side, strings.Join(peers, ", "), percent)
 	}
-	return fault{fmt.Sprintf("%d%% loss of %v with %v", percent, hooks, others), host, false, func(s *site, t *testing.T) func() {
+	kind := "loss"
+	if percent == 100 {
+		kind = fmt.Sprintf("%d-way partition", len(hooks))
+	}
+	return fault{kind, fmt.Sprintf("%d%% loss of %v with %v", percent, hooks, others), false, func(s *site, t *testing.T) func() {
 		s.Exec(t, host, "nft", rules)
 		return func() { s.Exec(t, host, "nft", "delete table ip fault") }
 	}}
 }
 
 func delay(host string, by time.Duration) fault {
-	return fault{fmt.Sprint("a delay of ", by), host, true, func(_ *site, t *testing.T) func() { return lengthenCable(t, host, by) }}
+	return fault{"delay", fmt.Sprint("a delay of ", by), true, func(_ *site, t *testing.T) func() { return lengthenCable(t, host, by) }}
 }
 
 func fillDisk(host string) fault {
-	return fault{"a full disk", host, false, func(s *site, t *testing.T) func() {
+	return fault{"full disk", "a full disk", false, func(s *site, t *testing.T) func() {
 		disk := s.OnDisk(host, "/")
 		harness.Eventually(t, "the disk is full", func() error { // it cannot shrink below what has been written meanwhile
 			var space unix.Statfs_t
 			harness.Must(t, unix.Statfs(disk, &space))
-			return unix.Mount("", disk, "", unix.MS_REMOUNT, fmt.Sprint("nr_blocks=", space.Blocks-space.Bfree))
+			if err := unix.Mount("", disk, "", unix.MS_REMOUNT, fmt.Sprint("nr_blocks=", space.Blocks-space.Bfree)); err != nil {
+				return err
+			}
+			defer os.Remove(disk + "/more")
+			if err := os.WriteFile(disk+"/more", make([]byte, 1<<16), 0o600); !errors.Is(err, unix.ENOSPC) {
+				return errors.Join(errors.New("it has room"), err)
+			}
+			return nil
 		})
 		return func() { harness.Must(t, unix.Mount("", disk, "", unix.MS_REMOUNT, diskSize)) }
 	}}
@@ -128,7 +143,7 @@ func fillDisk(host string) fault {
 
 // compact drops all history that the ledger has, and defragments the host's member. Another fault may keep it from either.
 func compact(host string) fault {
-	return fault{"compaction and defragmentation", host, true, func(s *site, t *testing.T) func() {
+	return fault{"compaction", "compaction and defragmentation", true, func(s *site, t *testing.T) func() {
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 		defer cancel()
 		_, err := s.truth.etcd.Compact(ctx, s.truth.revision.Load())
@@ -137,6 +152,7 @@ func compact(host string) fault {
 		}
 		if err != nil {
 			t.Log("etcd refused:", err)
+			return nil
 		}
 		return func() {}
 	}}

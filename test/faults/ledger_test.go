@@ -37,7 +37,7 @@ type ledger struct {
 const registry = "/registry/"
 
 // checked are the resources that the checks look at.
-var checked = []string{"configmaps/", "pods/", "minions/", "services/specs/", "deployments/", "replicasets/", "statefulsets/"}
+var checked = []string{"configmaps/", "pods/", "minions/", "services/specs/", "deployments/", "replicasets/", "statefulsets/", "daemonsets/"}
 
 func openLedger(t testing.TB, config clientv3.Config) *ledger {
 	config.Logger = zap.NewNop()

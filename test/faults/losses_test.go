@@ -126,7 +126,14 @@ func (s *site) healingPausesWithoutControllers(t *testing.T) {
 
 func (s *site) podsLeaveALostWorker(t *testing.T) {
 	before := s.podsOf(t, "web")
-	lost := before[0].Spec.NodeName
+	members := s.podsOf(t, "db")
+	at := slices.IndexFunc(members, func(member corev1.Pod) bool {
+		return slices.ContainsFunc(before, func(pod corev1.Pod) bool { return pod.Spec.NodeName == member.Spec.NodeName })
+	})
+	if at < 0 {
+		t.Fatal("no worker has pods of both the Deployment and the StatefulSet")
+	}
+	lost := members[at].Spec.NodeName
 	s.Local(t, "stop", lost)
 	defer s.Local(t, "start", lost)
 	harness.Within(t, 2*harness.Patience, "the pods are ready elsewhere", func() error {
@@ -141,4 +148,10 @@ func (s *site) podsLeaveALostWorker(t *testing.T) {
 		}
 		return nil
 	})
+	time.Sleep(outage)
+	member, err := s.client.CoreV1().Pods("default").Get(t.Context(), members[at].Name, metav1.GetOptions{})
+	harness.Must(t, err)
+	if member.UID != members[at].UID || member.DeletionTimestamp == nil {
+		t.Errorf("%s should be evicted and wait for %s, but is on %s, deleted at %v", member.Name, lost, member.Spec.NodeName, member.DeletionTimestamp)
+	}
 }

@@ -3,6 +3,7 @@ package faults
 import (
 	"bufio"
 	"bytes"
+	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
 	"kermo.dev/test/internal/harness"
@@ -89,6 +91,30 @@ func lostUpdates(request *http.Request, sound http.RoundTripper) (*http.Response
 	return sound.RoundTrip(request)
 }
 
+func refusedYetStored(request *http.Request, sound http.RoundTripper) (*http.Response, error) {
+	response, err := sound.RoundTrip(request)
+	if err == nil && request.Method == http.MethodPut {
+		response.StatusCode = http.StatusServiceUnavailable
+	}
+	return response, err
+}
+
+// shortLists leaves out each list's first row.
+func shortLists(request *http.Request, sound http.RoundTripper) (*http.Response, error) {
+	response, err := sound.RoundTrip(request)
+	if err != nil || !request.URL.Query().Has("labelSelector") || isWatch(request) {
+		return response, err
+	}
+	defer response.Body.Close()
+	var list corev1.ConfigMapList
+	if err := json.NewDecoder(response.Body).Decode(&list); err != nil {
+		return nil, err
+	}
+	list.Items = list.Items[min(1, len(list.Items)):]
+	body, err := json.Marshal(list)
+	return &http.Response{StatusCode: response.StatusCode, Body: io.NopCloser(bytes.NewReader(body))}, err
+}
+
 // serverAt returns the way to an apiserver, on connections of its own.
 func serverAt(t testing.TB, config *rest.Config) server {
 	secure, err := rest.TLSConfigFor(config)
@@ -125,6 +151,8 @@ func TestTheChecksCatchPlantedBugs(t *testing.T) {
 		{"doubled-event", thirdEventComes(2), "differs from etcd"},
 		{"no-compare", writesWithoutCompare, "not linearizable"},
 		{"lost-write", lostUpdates, "an acknowledged write is lost"},
+		{"refused-write", refusedYetStored, "a refused write is stored"},
+		{"short-list", shortLists, "is no snapshot"},
 		{"none", thirdEventComes(1), ""},
 	} {
 		t.Run(c.name, func(t *testing.T) {

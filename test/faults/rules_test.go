@@ -2,6 +2,7 @@ package faults
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -11,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// ownedLabel marks objects that only the garbage collector deletes.
+// ownedLabel marks objects that nobody may delete while their owner lives, unless they are pods that have ended.
 const ownedLabel = "owned"
 
 // state is the stored objects at one revision, by key.
@@ -28,7 +29,10 @@ func brokenRules(changes []change) (found []string) {
 			faults = s.collectedTooSoon(old)
 		case *corev1.Pod:
 			before, _ := old.(*corev1.Pod)
-			faults = s.misplaced(before, object)
+			faults = append(s.misplaced(before, object), s.sharedPodAddress(object)...)
+			if object.DeletionTimestamp != nil && before != nil && before.DeletionTimestamp == nil {
+				faults = append(faults, s.collectedTooSoon(before)...)
+			}
 		case *corev1.Service:
 			faults = s.sharedAddresses(object)
 		case *corev1.Node:
@@ -54,7 +58,7 @@ func all[T metav1.Object](s state) (objects []T) {
 }
 
 func (s state) collectedTooSoon(gone metav1.Object) (faults []string) {
-	if gone == nil || gone.GetLabels()[ownedLabel] == "" {
+	if pod, isPod := gone.(*corev1.Pod); gone == nil || gone.GetLabels()[ownedLabel] == "" || isPod && ended(pod) {
 		return nil
 	}
 	for _, reference := range gone.GetOwnerReferences() {
@@ -71,6 +75,12 @@ func ended(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
+func ready(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
 func (s state) misplaced(old, pod *corev1.Pod) []string {
 	switch {
 	case old == nil || old.Spec.NodeName == pod.Spec.NodeName:
@@ -78,18 +88,35 @@ func (s state) misplaced(old, pod *corev1.Pod) []string {
 	case old.Spec.NodeName != "":
 		return []string{fmt.Sprintf("bound twice, to %s and to %s", old.Spec.NodeName, pod.Spec.NodeName)}
 	}
-	var asked int64
-	for _, other := range append(all[*corev1.Pod](s), pod) {
-		if other.Spec.NodeName == pod.Spec.NodeName && !ended(other) {
-			for _, container := range other.Spec.Containers {
-				asked += container.Resources.Requests.Cpu().MilliValue()
+	node, known := s["minions/"+pod.Spec.NodeName].(*corev1.Node)
+	if !known {
+		return nil
+	}
+	var faults []string
+	for name, room := range node.Status.Allocatable {
+		var asked resource.Quantity
+		for _, other := range append(all[*corev1.Pod](s), pod) {
+			if other.Spec.NodeName == pod.Spec.NodeName && !ended(other) {
+				for _, container := range other.Spec.Containers {
+					asked.Add(container.Resources.Requests[name])
+				}
 			}
 		}
+		if asked.Cmp(room) > 0 {
+			faults = append(faults, fmt.Sprintf("overcommits %s: its pods ask for %s of %s %s", node.Name, &asked, &room, name))
+		}
 	}
-	if node, known := s["minions/"+pod.Spec.NodeName].(*corev1.Node); known && asked > node.Status.Allocatable.Cpu().MilliValue() {
-		return []string{fmt.Sprintf("overcommits %s: its pods ask for %dm of %s CPUs", node.Name, asked, node.Status.Allocatable.Cpu())}
+	return faults
+}
+
+// sharedPodAddress looks only at ready pods: another's status may name an address that it has lost.
+func (s state) sharedPodAddress(pod *corev1.Pod) (faults []string) {
+	for _, other := range all[*corev1.Pod](s) {
+		if !pod.Spec.HostNetwork && ready(pod) && ready(other) && pod.Status.PodIP == other.Status.PodIP {
+			faults = append(faults, "has the pod address of "+other.Name)
+		}
 	}
-	return nil
+	return faults
 }
 
 func (s state) sharedAddresses(service *corev1.Service) (faults []string) {
@@ -134,14 +161,22 @@ func TestTheRulesCatchPlantedHistories(t *testing.T) {
 			UID: types.UID(name), Labels: map[string]string{ownedLabel: "true"}, OwnerReferences: []metav1.OwnerReference{{UID: owner}},
 		}}}
 	}
+	running := func(name, address string, deleted *metav1.Time) change {
+		return change{key: "pods/" + name, object: &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{ownedLabel: "true"}, OwnerReferences: []metav1.OwnerReference{{UID: "parent"}}, DeletionTimestamp: deleted},
+			Status:     corev1.PodStatus{PodIP: address, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}},
+		}}
+	}
 	gone := func(key string) change { return change{key: key} }
 	for want, changes := range map[string][]change{
-		"bound twice":   {pod("p", "n"), pod("p", "m")},
-		"overcommits":   {node("n", ""), pod("p", "n"), pod("q", ""), pod("q", "n")},
-		"the address":   {service("s", "10.96.0.9", 0), service("t", "10.96.0.9", 0)},
-		"the node port": {service("s", "10.96.0.8", 30001), service("t", "10.96.0.9", 30001)},
-		"the pod range": {node("n", "10.244.1.0/24"), node("m", "10.244.1.0/24")},
-		"its owner":     {owned("parent", "nobody"), owned("child", "parent"), gone("configmaps/child")},
+		"bound twice":       {pod("p", "n"), pod("p", "m")},
+		"overcommits":       {node("n", ""), pod("p", "n"), pod("q", ""), pod("q", "n")},
+		"the address":       {service("s", "10.96.0.9", 0), service("t", "10.96.0.9", 0)},
+		"the node port":     {service("s", "10.96.0.8", 30001), service("t", "10.96.0.9", 30001)},
+		"the pod range":     {node("n", "10.244.1.0/24"), node("m", "10.244.1.0/24")},
+		"its owner":         {owned("parent", "nobody"), owned("child", "parent"), gone("configmaps/child")},
+		"pod address":       {running("p", "10.244.1.2", nil), running("q", "10.244.1.2", nil)},
+		"pods/p: collected": {owned("parent", "nobody"), running("p", "10.244.1.2", nil), running("p", "10.244.1.2", new(metav1.Now()))},
 		"": {
 			node("n", "10.244.1.0/24"), pod("p", "n"), gone("pods/p"), pod("q", ""), pod("q", "n"),
 			service("s", "10.96.0.9", 30001), service("s", "10.96.0.9", 30001), gone("services/s"), service("t", "10.96.0.9", 30001),

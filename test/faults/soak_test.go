@@ -23,6 +23,7 @@ var (
 	planeMetrics = map[string]string{
 		"apiserver": "https://127.0.0.1:6443", "scheduler": "https://127.0.0.1:10259",
 		"controller-manager": "https://127.0.0.1:10257", "etcd-ops": "http://127.0.0.1:2383",
+		"cloud-controller-manager": "https://127.0.0.1:10258",
 	}
 )
 

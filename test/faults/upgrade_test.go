@@ -3,7 +3,6 @@
 package faults
 
 import (
-	"math/rand/v2"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -12,12 +11,13 @@ import (
 	"kermo.dev/test/internal/localcluster"
 )
 
-// roll upgrades one component host by host, or rolls back the one that it upgraded last.
-func (s *site) roll(t *testing.T, random *rand.Rand) {
-	verb, component := "rollback", s.upgraded
-	if s.upgraded = ""; component == "" {
-		verb, component = "apply", oneOf(random, "etcd", "apiserver", "controller-manager", "scheduler", "kubelet", "containerd")
-		s.upgraded = component
+var components = []string{"etcd", "apiserver", "kubelet", "controller-manager", "containerd", "scheduler", "etcd-ops", "agent"}
+
+// roll upgrades the seed's component host by host, or rolls it back if an earlier seed has upgraded it.
+func (s *site) roll(t *testing.T, seed uint64) {
+	verb, component := "rollback", components[(seed-1)%uint64(len(components))]
+	if s.upgraded[component] = !s.upgraded[component]; s.upgraded[component] {
+		verb = "apply"
 	}
 	t.Logf("%s: upgrade %s of %s", time.Now().Format(time.TimeOnly), verb, component)
 	onEveryHost := component == "kubelet" || component == "containerd"

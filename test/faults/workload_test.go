@@ -23,7 +23,10 @@ import (
 	"kermo.dev/test/internal/localcluster"
 )
 
-const steadyURL, webURL = "http://10.96.0.100/", "http://10.96.0.101/"
+const webURL = "http://10.96.0.101/"
+
+// steady is the address of the Service of each worker's steady pod.
+var steady = map[string]string{"w1": "10.96.0.111", "w2": "10.96.0.112", "w3": "10.96.0.113"}
 
 func (s *site) deploy(t *testing.T) {
 	manifest, err := os.ReadFile("testdata/workload.yaml")
@@ -32,6 +35,11 @@ func (s *site) deploy(t *testing.T) {
 	harness.Must(t, err)
 	most := fmt.Sprint(node.Status.Allocatable.Cpu().MilliValue()*55/100, "m")
 	s.Apply(t, strings.NewReplacer("IMAGE", localcluster.DemoImage, "MOST", most).Replace(string(manifest)))
+	manifest, err = os.ReadFile("testdata/steady.yaml")
+	harness.Must(t, err)
+	for host, address := range steady {
+		s.Apply(t, strings.NewReplacer("IMAGE", localcluster.DemoImage, "HOST", host, "ADDRESS", address).Replace(string(manifest)))
+	}
 }
 
 // churn keeps the controllers, the scheduler, the allocators and the kubelets at work. Its requests
@@ -87,8 +95,9 @@ func toggleFamily(ctx context.Context, client kubernetes.Interface, random *rand
 	}
 }
 
-// lookForTwins notes a member of the StatefulSet that runs twice. It goes by processes, not by what the API says.
-func lookForTwins(found *record[string]) {
+// lookForTwins notes a member of the StatefulSet that runs twice. It goes by processes, not by what the API says,
+// and returns how many members it saw.
+func lookForTwins(found *record[string]) int {
 	members := map[string]process{}
 	for _, p := range processes() {
 		if !p.is("demo") {
@@ -104,6 +113,7 @@ func lookForTwins(found *record[string]) {
 		}
 		members[environment[at]] = p
 	}
+	return len(members)
 }
 
 // get asks a URL from a host, on a new connection.
@@ -113,19 +123,16 @@ func (s *site) get(host, url string) (string, error) {
 	}}, url)
 }
 
-// A refusal is a request to a worker's own pod, through a Service, that failed.
-type refusal struct {
-	host string
-	at   time.Duration
-	err  error
-}
-
-func (s *site) sendTraffic(crew *crew, refusals *record[refusal]) {
-	for _, host := range workers {
-		crew.repeat(200*time.Millisecond, func(context.Context) {
-			if _, err := s.get(host, steadyURL); err != nil {
-				refusals.add(refusal{host, now(), err})
-			}
+// sendTraffic has each worker ask every worker's steady pod in turn, through its Service.
+func (s *site) sendTraffic(crew *crew, probes *record[probe]) {
+	for _, from := range workers {
+		turn := 0
+		crew.repeat(150*time.Millisecond, func(context.Context) {
+			turn++
+			p := probe{from: from, to: workers[turn%len(workers)], begin: now()}
+			_, p.err = s.get(from, "http://"+steady[p.to])
+			p.end = now()
+			probes.add(p)
 		})
 	}
 }

@@ -1,27 +1,5 @@
 # What runs while the faults strike. IMAGE stands for the demo image.
 apiVersion: apps/v1
-kind: DaemonSet
-metadata: {name: steady}
-spec:
-  selector: {matchLabels: {app: steady}}
-  template:
-    metadata: {labels: {app: steady}}
-    spec:
-      containers:
-        - name: steady
-          image: IMAGE
-          readinessProbe: {httpGet: {path: /healthz, port: 8080}, periodSeconds: 2, timeoutSeconds: 10}
----
-apiVersion: v1
-kind: Service
-metadata: {name: steady}
-spec:
-  clusterIP: 10.96.0.100
-  internalTrafficPolicy: Local
-  selector: {app: steady}
-  ports: [{port: 80, targetPort: 8080}]
----
-apiVersion: apps/v1
 kind: Deployment
 metadata: {name: web}
 spec:
