@@ -29,6 +29,8 @@ const (
 	PIDs        Signal = "pid.available"
 )
 
+var signals = []Signal{Memory, NodeDisk, NodeInodes, ImageDisk, ImageInodes, PIDs}
+
 // PIDResource is the name under which process IDs are reserved.
 const PIDResource corev1.ResourceName = "pid"
 
@@ -112,12 +114,11 @@ func (c *Config) parseReserved() error {
 }
 
 func (c *Config) parseThresholds() error {
-	known := []Signal{Memory, NodeDisk, NodeInodes, ImageDisk, ImageInodes, PIDs}
 	for i, levels := range []map[string]string{c.EvictionHard, c.EvictionSoft} {
 		for _, key := range slices.Sorted(maps.Keys(levels)) {
 			t := Threshold{Signal: Signal(key), Soft: i == 1}
-			if !slices.Contains(known, t.Signal) {
-				return fmt.Errorf("eviction signal %q is not one of %v", key, known)
+			if !slices.Contains(signals, t.Signal) {
+				return fmt.Errorf("eviction signal %q is not one of %v", key, signals)
 			}
 			var err error
 			if t.Level, err = parseLevel(levels[key]); err != nil {
@@ -141,12 +142,27 @@ func (c *Config) parseThresholds() error {
 	return nil
 }
 
+// straySignals warns of entries that no threshold can ever use.
+func (c *Config) straySignals() (warnings []error) {
+	for setting, entries := range map[string]map[string]string{"evictionMinimumReclaim": c.EvictionMinimumReclaim, "evictionSoftGracePeriod": c.EvictionSoftGracePeriod} {
+		for key := range entries {
+			if !slices.Contains(signals, Signal(key)) {
+				warnings = append(warnings, fmt.Errorf("%s: %q has no effect, since it is not one of %v", setting, key, signals))
+			}
+		}
+	}
+	return warnings
+}
+
 func parseLevel(text string) (Level, error) {
 	if number, isPercent := strings.CutSuffix(text, "%"); isPercent {
 		if percent, err := strconv.ParseFloat(number, 64); err == nil && percent >= 0 && percent <= 100 {
 			return Level{Percent: percent}, nil
 		}
 	} else if amount, err := resource.ParseQuantity(text); err == nil && amount.Sign() >= 0 {
+		if amount.AsApproximateFloat64() > 1<<62 { // Value would overflow
+			return Level{}, fmt.Errorf("%q is more than any node has", text)
+		}
 		return Level{Amount: uint64(amount.Value())}, nil
 	}
 	return Level{}, fmt.Errorf("%q is neither a quantity nor a percentage", text)

@@ -87,7 +87,7 @@ func (c *Config) Load() (warnings []error, err error) {
 		return nil, err
 	}
 	setDefaults(&c.KubeletConfiguration)
-	return append(warnings, more...), c.check()
+	return slices.Concat(warnings, more, c.straySignals()), c.check()
 }
 
 func (c *Config) files() (files []string, err error) {

@@ -101,3 +101,10 @@ func TestTablesNameRealSettings(t *testing.T) {
 		}
 	}
 }
+
+func TestAMisspeltSignalIsNamed(t *testing.T) {
+	_, warnings, err := load(t, "evictionMinimumReclaim: {memory.availabel: 1Gi, nodefs.available: 1Gi}\nevictionSoftGracePeriod: {memory: 1m}")
+	if said := fmt.Sprint(warnings); err != nil || len(warnings) != 2 || !strings.Contains(said, `"memory.availabel"`) || !strings.Contains(said, `"memory"`) {
+		t.Errorf("got the warnings %v and the error %v", warnings, err)
+	}
+}

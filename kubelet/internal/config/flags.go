@@ -180,10 +180,10 @@ func taints(text string) (all []corev1.Taint, err error) {
 	effects := []corev1.TaintEffect{corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute}
 	for _, item := range list(text) {
 		pair, effect, _ := strings.Cut(item, ":")
-		if !slices.Contains(effects, corev1.TaintEffect(effect)) {
+		key, value, _ := strings.Cut(pair, "=")
+		if key == "" || !slices.Contains(effects, corev1.TaintEffect(effect)) {
 			return nil, fmt.Errorf("%q is not of the form key=value:effect, with an effect among %v", item, effects)
 		}
-		key, value, _ := strings.Cut(pair, "=")
 		all = append(all, corev1.Taint{Key: key, Value: value, Effect: corev1.TaintEffect(effect)})
 	}
 	return all, nil

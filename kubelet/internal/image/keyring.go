@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -58,6 +59,7 @@ func (s *Store) keyring(ctx context.Context, pod *corev1.Pod) keyring {
 	return k
 }
 
+// add takes all of a configuration's credentials, or none.
 func (k *keyring) add(dockerConfig []byte) error {
 	var config struct {
 		Auths map[string]struct{ Username, Password, Auth, IdentityToken, RegistryToken string }
@@ -65,7 +67,9 @@ func (k *keyring) add(dockerConfig []byte) error {
 	if err := json.Unmarshal(dockerConfig, &config); err != nil {
 		return fmt.Errorf("not a Docker configuration: %w", err)
 	}
-	for registry, entry := range config.Auths {
+	var logins keyring
+	for _, registry := range slices.Sorted(maps.Keys(config.Auths)) {
+		entry := config.Auths[registry]
 		if entry.Auth != "" {
 			pair, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.TrimSpace(entry.Auth), "="))
 			var ok bool
@@ -77,10 +81,11 @@ func (k *keyring) add(dockerConfig []byte) error {
 		if version, rest, _ := strings.Cut(prefix, "/"); version == "v1" || version == "v2" {
 			prefix = rest
 		}
-		*k = append(*k, login{canonicalHost(host), strings.Trim(prefix, "/"), &runtimeapi.AuthConfig{
+		logins = append(logins, login{canonicalHost(host), strings.Trim(prefix, "/"), &runtimeapi.AuthConfig{
 			Username: entry.Username, Password: entry.Password, IdentityToken: entry.IdentityToken, RegistryToken: entry.RegistryToken,
 		}})
 	}
+	*k = append(*k, logins...)
 	return nil
 }
 

@@ -62,10 +62,12 @@ func Capacity(dir string) (corev1.ResourceList, error) {
 type Memory struct{ Total, Free, Available, Anonymous, Swap uint64 }
 
 // ReadMemory reads /proc/meminfo.
-func ReadMemory() Memory {
+func ReadMemory() Memory { return parseMemory(read("/proc/meminfo")) }
+
+func parseMemory(table string) Memory {
 	var m Memory
 	into := map[string]*uint64{"MemTotal:": &m.Total, "MemFree:": &m.Free, "MemAvailable:": &m.Available, "AnonPages:": &m.Anonymous, "SwapTotal:": &m.Swap}
-	for line := range strings.Lines(read("/proc/meminfo")) {
+	for line := range strings.Lines(table) {
 		if fields := strings.Fields(line); len(fields) > 1 && into[fields[0]] != nil {
 			*into[fields[0]] = number(fields[1]) << 10
 		}
@@ -87,9 +89,11 @@ func ReadDisk(path string) (Disk, error) {
 }
 
 // CPUNanos is the processor time that the host has used since it booted.
-func CPUNanos() uint64 {
+func CPUNanos() uint64 { return parseCPUNanos(read("/proc/stat")) }
+
+func parseCPUNanos(table string) uint64 {
 	const tick = 10_000_000 // USER_HZ is 100 on every architecture that Go supports
-	line, _, _ := strings.Cut(read("/proc/stat"), "\n")
+	line, _, _ := strings.Cut(table, "\n")
 	var ticks uint64
 	for i, field := range strings.Fields(line) {
 		if slices.Contains([]int{1, 2, 3, 6, 7}, i) { // user, nice, system, irq, softirq
@@ -101,11 +105,16 @@ func CPUNanos() uint64 {
 
 // Tasks returns how many threads exist, and how many may.
 func Tasks() (running, limit uint64) {
-	if fields := strings.Fields(read("/proc/loadavg")); len(fields) > 3 {
-		_, total, _ := strings.Cut(fields[3], "/")
-		running = number(total)
+	return parseTasks(read("/proc/loadavg")), min(number(read("/proc/sys/kernel/pid_max")), number(read("/proc/sys/kernel/threads-max")))
+}
+
+func parseTasks(load string) uint64 {
+	fields := strings.Fields(load)
+	if len(fields) < 4 {
+		return 0
 	}
-	return running, min(number(read("/proc/sys/kernel/pid_max")), number(read("/proc/sys/kernel/threads-max")))
+	_, total, _ := strings.Cut(fields[3], "/")
+	return number(total)
 }
 
 // AppArmor reports whether the kernel enforces AppArmor profiles.

@@ -127,8 +127,12 @@ func interfaces(pid int, now metav1.Time) *statsapi.NetworkStats {
 	if err != nil {
 		return nil
 	}
+	return parseInterfaces(string(table), now)
+}
+
+func parseInterfaces(table string, now metav1.Time) *statsapi.NetworkStats {
 	s := &statsapi.NetworkStats{Time: now}
-	for line := range strings.Lines(string(table)) {
+	for line := range strings.Lines(table) {
 		name, rest, _ := strings.Cut(strings.TrimSpace(line), ":")
 		fields := strings.Fields(rest)
 		if len(fields) < 16 || name == "lo" || strings.HasPrefix(name, "veth") {
