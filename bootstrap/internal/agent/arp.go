@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -13,6 +14,8 @@ import (
 
 // arpHeader starts a packet about Ethernet and IPv4. The operation, the sender's two addresses and the target's follow.
 var arpHeader = []byte{0, unix.ARPHRD_ETHER, 0x08, 0x00, 6, 4}
+
+const arpSize = 28
 
 // arpProtocol is in network order.
 var arpProtocol = binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, unix.ETH_P_ARP))
@@ -37,7 +40,7 @@ func (n *neighbours) claimed(a address) (claimed bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	packet := make([]byte, 28)
+	packet := make([]byte, arpSize)
 	for range 4096 { // more than the socket holds, and so an end to a storm
 		size, from, err := unix.Recvfrom(n.socket, packet, 0)
 		if errors.Is(err, unix.EAGAIN) {
@@ -45,11 +48,16 @@ func (n *neighbours) claimed(a address) (claimed bool, err error) {
 		} else if err != nil {
 			return false, fmt.Errorf("listening for ARP: %w", err)
 		}
-		if source, ok := from.(*unix.SockaddrLinklayer); ok && source.Ifindex == link.Attrs().Index && size == len(packet) && bytes.HasPrefix(packet, arpHeader) {
-			claimed = claimed || bytes.Equal(packet[14:18], a.floating.AsSlice()) && !bytes.Equal(packet[8:14], link.Attrs().HardwareAddr)
+		if source, ok := from.(*unix.SockaddrLinklayer); ok && source.Ifindex == link.Attrs().Index {
+			claimed = claimed || claims(packet[:size], a.floating, link.Attrs().HardwareAddr)
 		}
 	}
 	return claimed, nil
+}
+
+// claims reports whether a packet's sender has the address, and is not the host with own.
+func claims(packet []byte, address netip.Addr, own net.HardwareAddr) bool {
+	return len(packet) >= arpSize && bytes.HasPrefix(packet, arpHeader) && bytes.Equal(packet[14:18], address.AsSlice()) && !bytes.Equal(packet[8:14], own)
 }
 
 // announce broadcasts an announcement (RFC 5227), which corrects the neighbours' caches.

@@ -1,8 +1,11 @@
 package config
 
 import (
+	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 )
 
@@ -38,6 +41,29 @@ func FuzzInitFile(f *testing.F) {
 		}
 		if err != nil {
 			t.Errorf("%v, in:\n%s", err, kept)
+		}
+	})
+}
+
+// Ranges that pass hold the addresses of the API and of DNS, and no pod's.
+func FuzzRanges(f *testing.F) {
+	f.Add("10.96.0.0/28,fd00::/112", "fd01::/48,10.244.0.0/16", "192.0.2.1-192.0.2.9")
+	f.Add("10.96.0.15/28", "10.96.0.0/12", "192.0.2.0/27")
+	f.Add("255.255.255.255/28", "", "fd00::1-10.0.0.1")
+	f.Fuzz(func(t *testing.T, services, pods, pool string) {
+		var p, ofPool problems
+		if ofPool.pool([]string{pool}); len(ofPool) == 0 && strings.ContainsAny(pool, ", ") && !strings.Contains(pool, "%") {
+			t.Errorf("it takes %q for one range", pool)
+		}
+		n := Networking{ServiceSubnet: services, PodSubnet: pods}
+		if p.networks(n); len(p) > 0 {
+			return
+		}
+		for _, address := range []netip.Addr{n.APIAddress(), n.DNSAddress()} {
+			holds := func(r netip.Prefix) bool { return r.Contains(address) }
+			if !holds(p.subnets("", services)[0]) || slices.ContainsFunc(p.subnets("", pods), holds) {
+				t.Errorf("it gives out %v", address)
+			}
 		}
 	})
 }

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"maps"
 	"os"
 	"os/signal"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -168,7 +170,30 @@ func spawn(name string) (int, error) {
 	})
 }
 
-// expand reads the environment files as systemd does for simple NAME="VALUE" lines.
+var (
+	assignment = regexp.MustCompile(`(?m)^[ \t]*([A-Za-z_]\w*)[ \t]*=([^\n\x00]*)$`)
+	unescape   = strings.NewReplacer(`\\`, `\`, `\"`, `"`, `\$`, `$`)
+)
+
+// parseEnvironment reads an environment file as systemd does for simple NAME="VALUE" lines, and skips all others.
+func parseEnvironment(text string) map[string]string {
+	variables := map[string]string{}
+	for _, match := range assignment.FindAllStringSubmatch(text, -1) {
+		value := strings.TrimSpace(match[2])
+		if last := len(value) - 1; last > 0 && value[0] == value[last] {
+			switch value[0] {
+			case '"':
+				value = unescape.Replace(value[1:last])
+			case '\'':
+				value = value[1:last]
+			}
+		}
+		variables[match[1]] = value
+	}
+	return variables
+}
+
+// expand fills in the command's variables from the unit and its environment files.
 func (u Unit) expand() (command, environment []string) {
 	// containerd reads "container" to learn that AppArmor is not its to manage.
 	variables := map[string]string{"PATH": u.Path, "container": "kermo"}
@@ -178,11 +203,7 @@ func (u Unit) expand() (command, environment []string) {
 	}
 	for _, path := range u.EnvironmentFiles {
 		data, _ := os.ReadFile(path) // a missing one is allowed
-		for line := range strings.Lines(string(data)) {
-			if name, value, found := strings.Cut(strings.TrimSpace(line), "="); found && !strings.HasPrefix(name, "#") {
-				variables[name] = strings.Trim(value, `"'`)
-			}
-		}
+		maps.Copy(variables, parseEnvironment(string(data)))
 	}
 	for _, word := range u.Command {
 		if name, isVariable := strings.CutPrefix(word, "$"); isVariable {
