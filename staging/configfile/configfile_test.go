@@ -79,6 +79,7 @@ func TestComplaintsNameTheLineAndTheField(t *testing.T) {
 		"name: {{ .Values.name }}\n": "template",
 		"name:\u00a0a\nitems: []\n":  "line 1 has a no-break space",
 		"```yaml\nname: a\n```\n":    "line 1 is a Markdown code fence",
+		"// a\n{\n\"name\": 1}":      "line 1 is a // comment",
 		"- a\n":                      "f:1: a document must be an object",
 		"items: &self [*self]\n":     "too deep",
 		bomb:                         "too large",

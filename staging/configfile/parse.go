@@ -39,9 +39,9 @@ func syntaxProblem(name string, text []byte, err error) error {
 	if _, err := fmt.Sscanf(p.Cause, "line %d:", &p.Line); err == nil {
 		_, p.Cause, _ = strings.Cut(p.Cause, ": ")
 	}
-	// The parser often notices a slip a line early or late, and never names these.
+	// The parser often notices a slip a line early or late, one on the first line later still, and never names these.
 	for i, line := range strings.Split(string(text), "\n") {
-		if slip := slipIn(line); slip != "" && i+2 >= p.Line {
+		if slip := slipIn(line); slip != "" && (i+2 >= p.Line || i == 0) {
 			p.Cause += fmt.Sprintf(" (line %d %s)", i+1, slip)
 			break
 		}
@@ -57,6 +57,8 @@ func slipIn(line string) string {
 		return "has a no-break space, as text copied from a web page does; replace it with a plain one"
 	case strings.HasPrefix(line, "```"):
 		return "is a Markdown code fence; remove it"
+	case strings.HasPrefix(strings.TrimLeft(line, " "), "//"):
+		return "is a // comment, which neither JSON nor YAML has; start it with #"
 	}
 	return ""
 }

@@ -68,6 +68,9 @@ func ReadKubeconfig(path string) (*clientcmdapi.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
 	}
+	if doc.Kind != "" && doc.Kind != "Config" {
+		return nil, doc.Problem("kind", "a kubeconfig is of the kind Config, not %q", doc.Kind)
+	}
 	warnings, err := doc.Decode(&clientcmdv1.Config{})
 	if err != nil {
 		return nil, err

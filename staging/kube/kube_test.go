@@ -132,6 +132,16 @@ users: [{name: u, user: {tokenFile: token}}]
 	}
 }
 
+func TestAFileOfAnotherKindIsNoKubeconfig(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "config")
+	if err := os.WriteFile(path, []byte("apiVersion: v1\nkind: KubeletConfiguration\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := ReadKubeconfig(path); err == nil || !strings.Contains(err.Error(), path+":2: kind: a kubeconfig is of the kind Config") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestAWriteThatMayHaveLandedIsNotRepeated(t *testing.T) {
 	answer := func(code int) http.HandlerFunc {
 		return func(w http.ResponseWriter, _ *http.Request) {

@@ -95,3 +95,12 @@ func TestOfSeveralFilesForOnePodTheFirstThatIsNoBackupCounts(t *testing.T) {
 		t.Errorf("got %s and %s", pods, problems)
 	}
 }
+
+func TestAnImpossiblePortIsNamed(t *testing.T) {
+	const manifest = "apiVersion: v1\nkind: Pod\nmetadata: {name: a}\nspec:\n  containers:\n  - name: a\n    image: a\n    ports:\n" +
+		"    - containerPort: 80\n    - containerPort:\n    - containerPort: 80800\n"
+	_, warnings, err := parse("f", []byte(manifest), "node")
+	if err != nil || len(warnings) != 2 || !strings.HasPrefix(warnings[0].Error(), "f:10: spec.containers[0].ports[1].containerPort") {
+		t.Errorf("got the warnings %v and the error %v", warnings, err)
+	}
+}

@@ -54,7 +54,21 @@ func parse(file string, data []byte, node string) (pod *corev1.Pod, warnings []e
 	if stay := (corev1.Toleration{Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute}); !slices.Contains(pod.Spec.Tolerations, stay) {
 		pod.Spec.Tolerations = append(pod.Spec.Tolerations, stay)
 	}
-	return pod, warnings, nil
+	return pod, append(warnings, impossiblePorts(doc, pod)...), nil
+}
+
+// impossiblePorts only warns, since the containers run all the same.
+func impossiblePorts(doc *configfile.Document, pod *corev1.Pod) (warnings []error) {
+	for kind, list := range map[string][]corev1.Container{"initContainers": pod.Spec.InitContainers, "containers": pod.Spec.Containers} {
+		for i, c := range list {
+			for j, port := range c.Ports {
+				if port.ContainerPort < 1 || port.ContainerPort > 65535 {
+					warnings = append(warnings, doc.Problem(fmt.Sprintf("spec.%s[%d].ports[%d].containerPort", kind, i, j), "must be a number from 1 to 65535"))
+				}
+			}
+		}
+	}
+	return warnings
 }
 
 // identify derives a UID from what the manifest says, not from how it is written or from our
