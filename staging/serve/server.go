@@ -200,7 +200,8 @@ func HTTP(ctx context.Context, listener net.Listener, handler http.Handler) erro
 	if err != nil {
 		return err
 	}
-	server := &http.Server{Handler: handler, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 90 * time.Second, ErrorLog: errorLog}
+	// ReadTimeout covers the handshake, the head and the body. It cuts neither a long answer nor an upgraded connection.
+	server := &http.Server{Handler: handler, ReadTimeout: 30 * time.Second, IdleTimeout: 90 * time.Second, ErrorLog: errorLog}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	select {
