@@ -101,7 +101,7 @@ func TestAnUnreadableObjectIsAnErrorThatNamesItsKey(t *testing.T) {
 
 func TestAWatcherThatReadsNothingIsDroppedAndHoldsNobodyUp(t *testing.T) {
 	t.Parallel()
-	c := harness.Start(t, "--watch-history-mib=4")
+	c := startCapped(t, "--watch-history-mib=4")
 	maps := c.Client(t).CoreV1().ConfigMaps("default")
 	start := put(t, maps, "busy").ResourceVersion
 	client, err := rest.HTTPClientFor(c.Config())

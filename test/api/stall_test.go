@@ -2,6 +2,7 @@ package api
 
 import (
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -10,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
@@ -19,12 +21,16 @@ import (
 
 // startCapped returns a cluster whose apiserver the kernel kills if it takes 256 MiB.
 func startCapped(t *testing.T, flags ...string) *harness.Cluster {
+	return startWithin(t, 256, flags...)
+}
+
+func startWithin(t *testing.T, mib int, flags ...string) *harness.Cluster {
 	cluster := harness.Start(t, flags...)
-	_, dirs := harness.Cgroup(t, t.Name())
+	_, dirs := harness.Cgroup(t, strings.ReplaceAll(t.Name(), "/", "-"))
 	for _, dir := range dirs {
 		for _, limit := range []string{"memory.max", "memory.limit_in_bytes"} {
 			if _, err := os.Stat(filepath.Join(dir, limit)); err == nil {
-				harness.Must(t, os.WriteFile(filepath.Join(dir, limit), fmt.Append(nil, 256<<20), 0))
+				harness.Must(t, os.WriteFile(filepath.Join(dir, limit), fmt.Append(nil, mib<<20), 0))
 				harness.Must(t, os.WriteFile(filepath.Join(dir, "cgroup.procs"), fmt.Append(nil, cluster.PID()), 0))
 				return cluster
 			}
@@ -69,8 +75,21 @@ func TestClientsThatStallExhaustNothing(t *testing.T) {
 	}
 	_, err = maps.Get(t.Context(), put(t, maps, "meanwhile").Name, metav1.GetOptions{})
 	harness.Must(t, err)
+	// Nothing wants the body of these, and no request timeout applies to them.
+	for _, path := range []string{defaultMaps + "?watch=1", defaultMaps + "?timeout=soon", defaultPods + "/a/proxy/"} {
+		conn, err := tls.Dial("tcp", address, stranger)
+		harness.Must(t, err)
+		defer conn.Close()
+		_, err = io.WriteString(conn, "GET "+path+" HTTP/1.1\r\nHost: api\r\nContent-Length: 9\r\n\r\n{")
+		harness.Must(t, err)
+		begun = append(begun, conn)
+	}
+	deadline := time.Now().Add(time.Minute)
 	for _, conn := range begun {
-		_, _ = io.Copy(io.Discard, conn) // it returns when the server has hung up
+		harness.Must(t, conn.SetReadDeadline(deadline))
+		if _, err := io.Copy(io.Discard, conn); errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Fatal("the server has not hung up on a body that stalls")
+		}
 	}
 	harness.Eventually(t, "the tenant's seats are free again", func() error {
 		for line := range strings.Lines(string(send(t, cluster.APIServer, http.MethodGet, "/metrics", "").body)) {

@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"kermo.dev/apiserver/internal/access"
+	"kermo.dev/apiserver/internal/budget"
 	"kermo.dev/apiserver/internal/discovery"
 	"kermo.dev/apiserver/internal/extensions"
 	"kermo.dev/apiserver/internal/openapi"
@@ -71,6 +72,7 @@ func (o *options) run(stopping context.Context, log *zap.Logger) error {
 	}
 	registry := rest.NewRegistry(ctx, rest.Config{
 		Store: etcd, Overrides: overrides, Encryption: encryption, Enabled: switches.enabled, HistoryBytes: o.watchHistoryMiB << 20, Log: log,
+		Bodies: budget.New(o.bodyMemoryMiB << 20),
 	})
 
 	o.resources.BindAddress, o.resources.SecurePort = o.serving.BindAddress, o.serving.SecurePort

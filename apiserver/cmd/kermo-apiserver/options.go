@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"kermo.dev/apiserver/internal/access"
+	"kermo.dev/apiserver/internal/budget"
 	"kermo.dev/apiserver/internal/extensions"
 	"kermo.dev/apiserver/internal/resources"
 	"kermo.dev/apiserver/internal/rest"
@@ -37,6 +38,7 @@ type options struct {
 	runtimeConfig       []string
 	watchTimeoutSeconds int
 	watchHistoryMiB     int64
+	bodyMemoryMiB       int64
 	shutdownDelay       time.Duration
 	profiling           bool
 	externalHostname    string
@@ -56,6 +58,7 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&o.runtimeConfig, "runtime-config", nil, "APIs to switch off or on, as GROUP/VERSION=false, GROUP/VERSION/RESOURCE=false or api/all=false.")
 	flags.IntVar(&o.watchTimeoutSeconds, "min-request-timeout", 1800, "A watch that sets no timeout ends after between one and two times this many seconds.")
 	flags.Int64Var(&o.watchHistoryMiB, "watch-history-mib", 32, "Memory for the recent changes of all resources, from which watches resume and slow watchers catch up.")
+	flags.Int64Var(&o.bodyMemoryMiB, "body-memory-mib", budget.DefaultMiB, "Memory for decoding large request bodies. One body may take 3/4 of it, and bodies that are still arriving get 1/4 more.")
 	flags.DurationVar(&o.shutdownDelay, "shutdown-delay-duration", 0, "How long to go on serving after SIGTERM with /readyz failing, so that load balancers turn away first.")
 	flags.StringVar(&o.externalHostname, "external-hostname", "", "Host name in the URLs that the server gives out. By default the advertised address.")
 	flags.BoolVar(&o.profiling, "profiling", true, "Serve /debug/pprof/ and /debug/flags/v to those who are authorized for them.")
@@ -64,6 +67,9 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 func (o *options) check() error {
 	if o.watchTimeoutSeconds < 1 {
 		return fmt.Errorf("--min-request-timeout must be at least 1, not %d", o.watchTimeoutSeconds)
+	}
+	if o.bodyMemoryMiB < budget.DefaultMiB || o.bodyMemoryMiB > 1<<20 {
+		return fmt.Errorf("--body-memory-mib must be between %d, to decode the largest objects, and %d, not %d", budget.DefaultMiB, 1<<20, o.bodyMemoryMiB)
 	}
 	if o.watchHistoryMiB < 4 {
 		return fmt.Errorf("--watch-history-mib must be at least 4, to hold the largest object, not %d", o.watchHistoryMiB)

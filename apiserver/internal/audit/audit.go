@@ -48,7 +48,7 @@ type record struct {
 	auditpolicy.RequestAuditConfig
 	event       auditv1.Event
 	info        *request.Info
-	requestBody *capturedBody // nil if it is not wanted
+	requestBody *sentBody // nil if it is not wanted
 	requestType string
 	response    *responseWriter
 }

@@ -6,14 +6,15 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"reflect"
 	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	auditapi "k8s.io/apiserver/pkg/apis/audit"
-	"sigs.k8s.io/yaml"
 
+	"kermo.dev/apiserver/internal/budget"
 	"kermo.dev/apiserver/internal/request"
 	"kermo.dev/apiserver/internal/rest"
 	"kermo.dev/apiserver/internal/wire"
@@ -33,23 +34,34 @@ func (rec *record) addBodies() {
 			rec.event.ResponseStatus = &status
 		}
 	}
-	rec.event.RequestObject = rec.asJSON(rec.requestBody, rec.requestType)
-	if rec.Level == auditapi.LevelRequestResponse && rec.requestBody != nil {
+	if rec.requestBody == nil {
+		return
+	}
+	sent := rec.requestBody.end()
+	defer sent.claim.Release()
+	if rec.response.code == http.StatusTooManyRequests && len(sent.data) > budget.FreeBytes {
+		sent.data, sent.tooLong = nil, true // converting it would add to the load that it was refused for
+	}
+	rec.event.RequestObject = rec.asJSON(sent, rec.requestType)
+	if rec.Level == auditapi.LevelRequestResponse {
 		rec.event.ResponseObject = rec.asJSON(rec.response.body, rec.response.Header().Get("Content-Type"))
 	}
 }
 
+// asJSON waits as long as it takes for the memory to convert a body. That of a refused request is recorded too, so
+// nothing may have checked its cost yet.
 func (rec *record) asJSON(body *capturedBody, contentType string) *runtime.Unknown {
 	if body == nil || len(body.data) == 0 && !body.tooLong {
 		return nil
 	}
 	data, err := body.data, error(nil)
 	if wire.IsEnvelope(data) {
-		data, err = rec.fromProtobuf(data)
+		data, err = rec.fromProtobuf(&body.claim, data)
 	} else if strings.Contains(contentType, "yaml") {
-		if err = rest.CheckAliases(data); err == nil { // the body of a refused request is recorded too
-			data, err = yaml.YAMLToJSON(data)
-		}
+		data, _, err = rest.YAMLToJSON(context.Background(), &body.claim, data)
+	}
+	if err == nil && rec.OmitManagedFields {
+		err = body.claim.Decode(context.Background(), budget.UntypedJSON(data), 0)
 	}
 	if err != nil || !json.Valid(data) {
 		request.Annotate(request.With(context.Background(), rec.info), omittedAnnotation, "true")
@@ -91,15 +103,18 @@ type decodable interface {
 	Unmarshal([]byte) error
 }
 
-func (rec *record) fromProtobuf(data []byte) ([]byte, error) {
+func (rec *record) fromProtobuf(claim *budget.Claim, data []byte) ([]byte, error) {
 	kind, message, err := wire.Unwrap(data)
 	if err != nil {
 		return nil, err
 	}
 	if itemKind, isList := strings.CutSuffix(kind.Kind, "List"); isList {
+		if claim.Limited() {
+			return nil, errors.New("no request takes a list")
+		}
 		return rec.listFromProtobuf(kind, itemKind, message)
 	}
-	obj, err := rec.decode(kind.Kind, message)
+	obj, err := rec.decode(claim, kind.Kind, message)
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +136,7 @@ func (rec *record) listFromProtobuf(kind runtime.TypeMeta, itemKind string, mess
 		var err error
 		if number == 1 {
 			err = list.ListMeta.Unmarshal(part)
-		} else if item, err = rec.decode(itemKind, part); err == nil {
+		} else if item, err = rec.decode(new(budget.Claim), itemKind, part); err == nil {
 			list.Items = append(list.Items, runtime.RawExtension{Object: item})
 		}
 		if err != nil {
@@ -131,7 +146,7 @@ func (rec *record) listFromProtobuf(kind runtime.TypeMeta, itemKind string, mess
 	return json.Marshal(&list)
 }
 
-func (rec *record) decode(kind string, message []byte) (runtime.Object, error) {
+func (rec *record) decode(claim *budget.Claim, kind string, message []byte) (runtime.Object, error) {
 	obj := map[string]decodable{
 		"Status": &metav1.Status{}, "DeleteOptions": &metav1.DeleteOptions{}, "PartialObjectMetadata": &metav1.PartialObjectMetadata{},
 	}[kind]
@@ -144,6 +159,13 @@ func (rec *record) decode(kind string, message []byte) (runtime.Object, error) {
 	}
 	if obj == nil {
 		return nil, errors.New("unknown kind")
+	}
+	cost, err := budget.ModelOf(reflect.TypeOf(obj).Elem()).Protobuf(message)
+	if err == nil {
+		err = claim.Decode(context.Background(), cost, 0)
+	}
+	if err != nil {
+		return nil, err
 	}
 	return obj, obj.Unmarshal(message)
 }

@@ -5,8 +5,11 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"sync"
 
 	auditapi "k8s.io/apiserver/pkg/apis/audit"
+
+	"kermo.dev/apiserver/internal/budget"
 )
 
 // A longer body is left out of its event, so that auditing large lists cannot exhaust memory.
@@ -15,6 +18,38 @@ const maxBody = 4 << 20
 type capturedBody struct {
 	data    []byte
 	tooLong bool
+	// claim is that of a request's body, and zero for an answer's.
+	claim budget.Claim
+}
+
+// sentBody captures a request's body. A proxy's transport may still read that after the request has ended.
+type sentBody struct {
+	capturedBody
+	mu    sync.Mutex
+	ended bool
+}
+
+// Write fails, and the request with it, if there is no memory for the copy: load must not hide a body from the log.
+func (b *sentBody) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.ended || b.tooLong {
+		return len(p), nil
+	}
+	if err := b.claim.Hold(len(b.data) + len(p)); err != nil {
+		b.data, b.tooLong = nil, true
+		b.claim.Release()
+		return len(p), err
+	}
+	return b.capturedBody.Write(p)
+}
+
+// end returns what was captured. The caller releases its claim.
+func (b *sentBody) end() *capturedBody {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.ended = true
+	return &b.capturedBody
 }
 
 func (b *capturedBody) Write(p []byte) (int, error) {
@@ -33,7 +68,8 @@ func (rec *record) capture(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if rec.Level.GreaterOrEqual(auditapi.LevelRequest) {
-		rec.requestBody, rec.requestType = new(capturedBody), r.Header.Get("Content-Type")
+		rec.requestBody, rec.requestType = new(sentBody), r.Header.Get("Content-Type")
+		rec.requestBody.claim = rec.registry.Claim(rec.info.User)
 		r.Body = struct {
 			io.Reader
 			io.Closer

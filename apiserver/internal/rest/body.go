@@ -1,7 +1,6 @@
 package rest
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -11,9 +10,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"sigs.k8s.io/yaml"
 
+	"kermo.dev/apiserver/internal/budget"
 	"kermo.dev/apiserver/internal/request"
+	"kermo.dev/apiserver/internal/watchcache"
+	"kermo.dev/apiserver/internal/wire"
 )
 
 // MaxBodyBytes bounds the body of a request, and what YAML aliases and patches may make of it.
@@ -27,15 +28,69 @@ func (x *exchange) readBody() ([]byte, error) {
 	if x.r.ContentLength > MaxBodyBytes {
 		return nil, tooLarge("the body")
 	}
+	longest := MaxBodyBytes + 1
+	if x.r.ContentLength >= 0 {
+		longest = int(x.r.ContentLength) + 1 // with room to see the end
+	}
 	// A claimed length reserves little: memory follows the bytes that really arrive.
-	body := bytes.NewBuffer(make([]byte, 0, min(max(x.r.ContentLength, 0), 64<<10)+bytes.MinRead))
-	if _, err := body.ReadFrom(io.LimitReader(x.r.Body, MaxBodyBytes+1)); err != nil {
-		return nil, apierrors.NewBadRequest("cannot read the body: " + err.Error())
+	body := make([]byte, 0, min(longest, budget.FreeBytes))
+	for {
+		n, err := x.r.Body.Read(body[len(body):cap(body)])
+		body = body[:len(body)+n]
+		switch {
+		case len(body) == longest:
+			return nil, tooLarge("the body")
+		case errors.Is(err, io.EOF):
+			return body, nil
+		case err == nil && len(body) == cap(body):
+			size := min(2*len(body), longest)
+			if err = x.claim.Hold(size); err == nil {
+				body = append(make([]byte, 0, size), body...)
+			}
+		}
+		if apierrors.IsTooManyRequests(err) {
+			// Many clients read no answer before they have sent everything, and would see only a broken connection.
+			x.claim.Release()
+			_, _ = io.CopyN(io.Discard, x.r.Body, MaxBodyBytes)
+			return nil, err
+		} else if err != nil {
+			return nil, apierrors.NewBadRequest("cannot read the body: " + err.Error())
+		}
 	}
-	if body.Len() > MaxBodyBytes {
-		return nil, tooLarge("the body")
+}
+
+// afford waits until there is memory to decode a body of that cost, and the stored object that it is about.
+func (x *exchange) afford(cost int64) error { return x.claim.Decode(x.ctx, cost, x.storedCost()) }
+
+// storedCost keeps many small changes to a large object from decoding it all at once.
+func (x *exchange) storedCost() int64 {
+	const small = 16 << 10
+	if x.info.Name == "" || !x.kind.Stored() {
+		return 0
 	}
-	return body.Bytes(), nil
+	entry, _ := x.kind.collection.Peek(watchcache.Key(x.namespace, x.info.Name))
+	if entry == nil || len(entry.Wire) < small {
+		return 0
+	}
+	stored := x.kind.collection.kind.form
+	if !stored.protobuf {
+		return budget.UntypedJSON(entry.Wire)
+	}
+	cost, _ := stored.model().Protobuf(entry.Wire) // the server encoded it
+	return cost
+}
+
+// affordEnvelope is afford for a protobuf body.
+func (x *exchange) affordEnvelope(model *budget.Model, body []byte) error {
+	_, message, err := wire.Unwrap(body)
+	var cost int64
+	if err == nil {
+		cost, err = model.Protobuf(message)
+	}
+	if err != nil {
+		return apierrors.NewBadRequest("cannot read the body: " + err.Error())
+	}
+	return x.afford(cost)
 }
 
 // contentType returns the body's media type without its parameters.
@@ -66,9 +121,17 @@ func (x *exchange) readObject() (func() (Object, error), error) {
 	}
 	var repeated []error
 	if mediaType == runtime.ContentTypeYAML {
-		if body, repeated, err = yamlToJSON(body); err != nil {
+		if body, repeated, err = x.yamlToJSON(body); err != nil {
 			return nil, err
 		}
+	}
+	if isProtobuf {
+		err = x.affordEnvelope(f.model(), body)
+	} else {
+		err = x.afford(f.model().JSON(body))
+	}
+	if err != nil {
+		return nil, err
 	}
 	return func() (obj Object, err error) {
 		var strict []error
@@ -116,19 +179,4 @@ func (x *exchange) accept(obj Object, strict []error) error {
 		}
 	}
 	return nil
-}
-
-// yamlToJSON also reports repeated keys, of which the last counts.
-func yamlToJSON(data []byte) (converted []byte, repeated []error, err error) {
-	if err := CheckAliases(data); err != nil {
-		return nil, nil, err
-	}
-	converted, strictErr := yaml.YAMLToJSONStrict(data)
-	if strictErr != nil {
-		if converted, err = yaml.YAMLToJSON(data); err != nil {
-			return nil, nil, apierrors.NewBadRequest("the body is not valid YAML: " + err.Error())
-		}
-		repeated = []error{errors.New(strings.Join(strings.Fields(strictErr.Error()), " "))}
-	}
-	return converted, repeated, nil
 }

@@ -3,6 +3,7 @@ package rest
 import (
 	"fmt"
 	"net/http"
+	"reflect"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	kjson "sigs.k8s.io/json"
 
+	"kermo.dev/apiserver/internal/budget"
 	"kermo.dev/apiserver/internal/watchcache"
 	"kermo.dev/apiserver/internal/wire"
 )
@@ -24,20 +26,29 @@ func (x *exchange) deleteOptions() (*metav1.DeleteOptions, error) {
 	if err != nil {
 		return nil, err
 	}
+	mediaType, model := x.contentType(), budget.ModelOf(reflect.TypeFor[metav1.DeleteOptions]())
+	if len(body) > 0 && mediaType == runtime.ContentTypeYAML {
+		if body, _, err = x.yamlToJSON(body); err != nil {
+			return nil, err
+		}
+	}
+	if len(body) > 0 && mediaType == runtime.ContentTypeProtobuf {
+		err = x.affordEnvelope(model, body)
+	} else {
+		err = x.afford(model.JSON(body))
+	}
+	if err != nil {
+		return nil, err
+	}
 	options := new(metav1.DeleteOptions)
-	switch mediaType := x.contentType(); {
+	switch {
 	case len(body) == 0:
 		err = metav1.Convert_url_Values_To_v1_DeleteOptions(&x.info.Query, options, nil)
 	case mediaType == runtime.ContentTypeProtobuf:
 		if _, body, err = wire.Unwrap(body); err == nil {
 			err = options.Unmarshal(body)
 		}
-	case mediaType == runtime.ContentTypeYAML:
-		if body, _, err = yamlToJSON(body); err != nil {
-			return nil, err
-		}
-		fallthrough
-	case mediaType == runtime.ContentTypeJSON, mediaType == "":
+	case mediaType == runtime.ContentTypeJSON, mediaType == runtime.ContentTypeYAML, mediaType == "":
 		err = kjson.UnmarshalCaseSensitivePreserveInts(body, options)
 	default:
 		return nil, unsupportedMedia(mediaType, runtime.ContentTypeJSON, runtime.ContentTypeYAML, runtime.ContentTypeProtobuf)

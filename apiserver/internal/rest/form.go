@@ -12,6 +12,7 @@ import (
 	kjson "sigs.k8s.io/json"
 
 	"kermo.dev/apiserver/internal/apischema"
+	"kermo.dev/apiserver/internal/budget"
 	"kermo.dev/apiserver/internal/wire"
 )
 
@@ -69,6 +70,8 @@ func (f *form) new() Object {
 	}
 	return obj
 }
+
+func (f *form) model() *budget.Model { return budget.ModelOf(f.goType) }
 
 func (f *form) setDefaults(obj runtime.Object) {
 	if f.defaults != nil {

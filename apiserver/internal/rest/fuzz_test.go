@@ -8,13 +8,15 @@ import (
 	"testing"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"kermo.dev/apiserver/internal/budget"
 )
 
 func FuzzYAMLBody(f *testing.F) {
 	f.Add([]byte("a: &a [x, {1: 2}]\nb: [*a, *a]\nb: {<<: {c: .5}}\n"))
 	f.Fuzz(func(t *testing.T, body []byte) {
 		// Escaping can make six bytes of one.
-		if converted, _, err := yamlToJSON(body); err == nil && (!json.Valid(converted) || len(converted) > 6*MaxBodyBytes) {
+		if converted, _, err := YAMLToJSON(t.Context(), new(budget.Claim), body); err == nil && (!json.Valid(converted) || len(converted) > 6*MaxBodyBytes) {
 			t.Errorf("it became %d bytes: %.200s", len(converted), converted)
 		}
 	})

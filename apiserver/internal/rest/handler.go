@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"kermo.dev/apiserver/internal/admission"
+	"kermo.dev/apiserver/internal/budget"
 	"kermo.dev/apiserver/internal/request"
 )
 
@@ -37,16 +38,20 @@ type exchange struct {
 	// namespace is empty for a resource that is in none.
 	namespace string
 	answer    answer
+	claim     budget.Claim
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x := &exchange{Handler: h, w: w, r: r, ctx: r.Context(), info: request.From(r.Context())}
+	x.claim = h.Registry.Claim(x.info.User)
+	defer x.claim.Release()
 	err := x.route()
 	if err == nil {
 		request.Warn(x.ctx, x.kind.Deprecation)
 		err = x.endpoint.serve(x)
 	}
 	if err != nil {
+		x.claim.Decoded()
 		request.Fail(w, r, err)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -21,6 +22,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	kjson "sigs.k8s.io/json"
 
+	"kermo.dev/apiserver/internal/budget"
 	"kermo.dev/apiserver/internal/request"
 )
 
@@ -56,12 +58,23 @@ func (x *exchange) patch() error {
 	if err != nil {
 		return err
 	}
+	var repeated []error
+	// JSON is YAML too, but has a much faster parser.
+	if patchType == types.ApplyYAMLPatchType && (!bytes.HasPrefix(body, []byte("{")) || !json.Valid(body)) {
+		if body, repeated, err = x.yamlToJSON(body); err != nil {
+			return err
+		}
+	}
+	cost := f.model().JSON(body)
+	if err := x.afford(cost); err != nil {
+		return err
+	}
 
 	var e edit
 	var apply patcher
 	switch patchType {
 	case types.JSONPatchType:
-		apply = func(live Object) (Object, []error, error) { return jsonPatch(f, live, body) }
+		apply = func(live Object) (Object, []error, error) { return x.jsonPatch(live, body, cost) }
 	case types.MergePatchType:
 		apply = func(live Object) (Object, []error, error) { return mergePatch(f, live, body, mergeJSON) }
 	case types.StrategicMergePatchType:
@@ -77,7 +90,7 @@ func (x *exchange) patch() error {
 		if err != nil {
 			return nil, err
 		}
-		if err := x.accept(obj, strict); err != nil {
+		if err := x.accept(obj, slices.Concat(repeated, strict)); err != nil {
 			if runtime.IsStrictDecodingError(err) && patchType == types.ApplyYAMLPatchType {
 				return nil, apierrors.NewBadRequest(err.Error())
 			}
@@ -104,7 +117,9 @@ func inapplicable(err error) error {
 	return request.Error(http.StatusUnprocessableEntity, metav1.StatusReasonInvalid, "the patch does not apply: %v", err)
 }
 
-func jsonPatch(f *form, live Object, body []byte) (Object, []error, error) {
+// jsonPatch takes the cost of decoding the body, to which applying it adds.
+func (x *exchange) jsonPatch(live Object, body []byte, cost int64) (Object, []error, error) {
+	f := x.endpoint.form
 	operations, err := jsonpatch.DecodePatch(body)
 	if err != nil {
 		return nil, nil, badPatch(err)
@@ -120,14 +135,39 @@ func jsonPatch(f *form, live Object, body []byte) (Object, []error, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if document, err = operations.Apply(document); err != nil {
+	segments, copied := reach(operations, len(body)+len(document))
+	if err := x.afford(cost + budget.JSONPatch(body, document, segments, copied)); err != nil {
+		return nil, nil, err
+	}
+	patched, err := operations.Apply(document)
+	if err != nil {
 		return nil, nil, inapplicable(err)
 	}
-	obj, strict, err := f.fromJSON(document)
+	if copied > 0 {
+		if err := x.afford(f.model().JSON(patched) - f.model().JSON(document)); err != nil {
+			return nil, nil, err
+		}
+	}
+	obj, strict, err := f.fromJSON(patched)
 	if err != nil {
 		return nil, nil, badResult(err)
 	}
 	return obj, strict, nil
+}
+
+// reach returns the segments of a patch's longest path, and the most bytes that its copies can add to size.
+func reach(operations jsonpatch.Patch, size int) (segments, copied int) {
+	for _, operation := range operations {
+		path, _ := operation.Path() // applying it reports a fault in either
+		segments = max(segments, strings.Count(path, "/"))
+		if kind := operation.Kind(); kind == "copy" || kind == "move" {
+			from, _ := operation.From()
+			if segments = max(segments, strings.Count(from, "/")); kind == "copy" {
+				copied = min(2*copied+size, MaxBodyBytes)
+			}
+		}
+	}
+	return segments, copied
 }
 
 // merger merges a patch into a JSON object. It may change both.
@@ -207,15 +247,9 @@ func strategicMerge(f *form) merger {
 	}
 }
 
-func (x *exchange) serverSideApply(live Object, body []byte, manager string) (_ Object, repeated []error, err error) {
-	// JSON is YAML too, but has a much faster parser.
-	if !bytes.HasPrefix(body, []byte("{")) || !json.Valid(body) {
-		if body, repeated, err = yamlToJSON(body); err != nil {
-			return nil, nil, err
-		}
-	}
+func (x *exchange) serverSideApply(live Object, body []byte, manager string) (Object, []error, error) {
 	patch := new(unstructured.Unstructured)
-	repeatedInJSON, err := kjson.UnmarshalStrict(body, &patch.Object)
+	repeated, err := kjson.UnmarshalStrict(body, &patch.Object)
 	if err != nil {
 		return nil, nil, badPatch(err)
 	}
@@ -223,5 +257,5 @@ func (x *exchange) serverSideApply(live Object, body []byte, manager string) (_ 
 	if err != nil {
 		return nil, nil, err
 	}
-	return applied.(Object), append(repeated, repeatedInJSON...), nil
+	return applied.(Object), repeated, nil
 }

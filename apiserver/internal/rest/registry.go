@@ -10,7 +10,9 @@ import (
 
 	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authentication/user"
 
+	"kermo.dev/apiserver/internal/budget"
 	"kermo.dev/apiserver/internal/store"
 	"kermo.dev/apiserver/internal/watchcache"
 )
@@ -26,7 +28,9 @@ type Config struct {
 	Enabled func(schema.GroupVersionResource) bool
 	// HistoryBytes bounds the recent changes that are kept for watchers.
 	HistoryBytes int64
-	Log          *zap.Logger
+	// Bodies bounds the memory of request bodies. If nil, nothing does.
+	Bodies *budget.Budget
+	Log    *zap.Logger
 }
 
 // Registry is the set of served resources. Readers never wait for a change to it.
@@ -52,6 +56,9 @@ func NewRegistry(ctx context.Context, config Config) *Registry {
 	r.current.Store(new(catalog))
 	return r
 }
+
+// Claim begins the claim of a request on the memory for bodies.
+func (r *Registry) Claim(u user.Info) budget.Claim { return r.config.Bodies.Claim(u) }
 
 // Add serves resources, all at once, each in place of any that has its name and version.
 // Discovery lists groups in the order in which they were first added.

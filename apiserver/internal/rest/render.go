@@ -28,6 +28,7 @@ func (x *exchange) sendObject(code int, obj runtime.Object) error {
 
 // send answers with one object, as was negotiated.
 func (x *exchange) send(code int, f *form, message []byte) error {
+	x.claim.Decoded() // the client sets the pace from here on
 	return x.respond(code, func(o *output) (err error) {
 		if x.answer.table {
 			o.buf, err = x.answer.appendTableOf(o.buf, f, message, true)

@@ -63,29 +63,38 @@ func growStack() {
 
 // bound gives a request its end: a deadline, or for a long-running one the server's stop.
 func (s *Server) bound(ctx context.Context, info *request.Info, w http.ResponseWriter, r *http.Request) (context.Context, func(), error) {
+	timeout := s.options.RequestTimeout
 	if info.LongRunning() {
+		if info.Subresource != "proxy" { // whose body may be a stream
+			endBody(w, r, timeout)
+		}
 		ctx, cancel := context.WithCancel(ctx)
 		stop := context.AfterFunc(s.draining, cancel)
-		return ctx, func() { stop(); cancel() }, nil
+		return ctx, func() { stop(); cancel(); endBody(w, r, s.options.RequestTimeout) }, nil
 	}
-	timeout := s.options.RequestTimeout
 	if text := info.Query.Get("timeout"); text != "" {
 		asked, err := time.ParseDuration(text)
 		if err != nil {
+			endBody(w, r, timeout)
 			return ctx, func() {}, apierrors.NewBadRequest(fmt.Sprintf("timeout must be a duration such as 30s, not %q", text))
 		}
 		if asked > 0 {
 			timeout = min(timeout, asked)
 		}
 	}
-	// A client that stalls holds its request no longer than that either.
-	deadline, control := time.Now().Add(timeout), http.NewResponseController(w)
-	if r.ContentLength != 0 {
-		_ = control.SetReadDeadline(deadline) // both fail only on a closed connection
-	}
-	_ = control.SetWriteDeadline(deadline.Add(lastWords))
+	deadline := time.Now().Add(timeout)
+	endBody(w, r, timeout)
+	_ = http.NewResponseController(w).SetWriteDeadline(deadline.Add(lastWords)) // it fails only on a closed connection
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	return ctx, cancel, nil
+}
+
+// endBody limits how long a client can stall in its body. That matters for a body that nothing wants too, since
+// net/http reads it before it answers.
+func endBody(w http.ResponseWriter, r *http.Request, within time.Duration) {
+	if r.ContentLength != 0 {
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(within)) // it fails only on a closed connection
+	}
 }
 
 // contain turns a panic into the failure of its one request.
