@@ -4,6 +4,7 @@ package bench
 
 import (
 	"fmt"
+	"os"
 	"testing"
 	"time"
 
@@ -24,7 +25,8 @@ type kubeletLoad struct {
 	changes watch.Interface
 }
 
-func startKubeletLoad(t *testing.T, impl harness.Impl) kubeletLoad {
+// startKubeletLoad takes further lines for the runtime section of containerd's configuration.
+func startKubeletLoad(t *testing.T, impl harness.Impl, runtimeSettings string) kubeletLoad {
 	c := harness.New(t)
 	c.StartEtcd(t)
 	c.StartAPIServer(t, impl)
@@ -36,7 +38,11 @@ func startKubeletLoad(t *testing.T, impl harness.Impl) kubeletLoad {
 	rootCA := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "kube-root-ca.crt"}, Data: map[string]string{"ca.crt": string(c.CA.Cert)}}
 	_, err := core.ConfigMaps("default").Create(t.Context(), rootCA, metav1.CreateOptions{})
 	harness.Must(t, err)
-	l := kubeletLoad{node: nodes.Start(t, c, impl, "kubeAPIQPS: 10000\nkubeAPIBurst: 10000"), pods: core.Pods("default")}
+	l := kubeletLoad{node: nodes.New(t, c, impl, "kubeAPIQPS: 10000\nkubeAPIBurst: 10000"), pods: core.Pods("default")}
+	config, err := os.ReadFile(l.node.Path("containerd.toml"))
+	harness.Must(t, err)
+	harness.WriteFile(t, l.node.Path("containerd.toml"), append(config, runtimeSettings...))
+	l.node.PowerOn(t)
 	l.changes, err = l.pods.Watch(t.Context(), metav1.ListOptions{ResourceVersion: "0"})
 	harness.Must(t, err)
 	t.Cleanup(l.changes.Stop)
@@ -97,7 +103,7 @@ func TestKubelet(t *testing.T) {
 	idle, resident := "idle: CPU a second of kubelet and containerd", "idle: kubelet memory"
 	figures := []figure{{ready, inSeconds, 2.5, 3.7}, {gone, inSeconds, 4, 8}, {together, inSeconds, 1.1, 1.5}, {idle, inSeconds, 4, 20}, {resident, inBytes, 2, 3}}
 	compare(t, figures, func(t *testing.T, r *run) {
-		l, singles := startKubeletLoad(t, r.impl), scaled(t, 15)
+		l, singles := startKubeletLoad(t, r.impl, ""), scaled(t, 15)
 		var starts, ends []float64
 		for i := 1; i <= singles; i++ {
 			starts, ends = append(starts, l.create(t, i, i+1)), append(ends, l.delete(t, i))
@@ -105,16 +111,31 @@ func TestKubelet(t *testing.T) {
 		r.record(ready, median(starts))
 		r.record(gone, median(ends))
 		r.record(together, l.create(t, singles+1, singles+1+many))
-
-		kubelet, containerd := l.node.Kubelet.PID(t), l.node.Containerd.PID(t)
-		window := time.Duration(scaled(t, 60)) * time.Second // long enough for every periodic task
-		time.Sleep(window / 6)
-		kubeletBefore, containerdBefore := cpuTime(t, kubelet), cpuTime(t, containerd)
-		time.Sleep(window)
-		byKubelet := (cpuTime(t, kubelet) - kubeletBefore).Seconds() / window.Seconds()
-		byContainerd := (cpuTime(t, containerd) - containerdBefore).Seconds() / window.Seconds()
-		t.Logf("idle, CPU a second: kubelet %s, containerd %s", inSeconds.format(byKubelet), inSeconds.format(byContainerd))
-		r.record(idle, byKubelet+byContainerd)
-		r.record(resident, memory(t, kubelet))
+		r.record(idle, l.idleCPU(t))
+		r.record(resident, memory(t, l.node.Kubelet.PID(t)))
 	})
+}
+
+// By default containerd samples every container each second, which costs more than either kubelet. Here both sides
+// get kermoadm's setting. No ratio is required, since that row is TestKubelet's.
+func TestIdleNodeWithRareSamples(t *testing.T) {
+	const idle = "idle: CPU a second of kubelet and containerd"
+	compare(t, []figure{{idle, inSeconds, 0, 20}}, func(t *testing.T, r *run) {
+		l := startKubeletLoad(t, r.impl, "stats_collect_period = '1m'\n")
+		l.create(t, 1, 1+scaled(t, 50))
+		r.record(idle, l.idleCPU(t))
+	})
+}
+
+// idleCPU returns the processor seconds that the kubelet and containerd use in a second.
+func (l kubeletLoad) idleCPU(t *testing.T) float64 {
+	kubelet, containerd := l.node.Kubelet.PID(t), l.node.Containerd.PID(t)
+	window := time.Duration(scaled(t, 60)) * time.Second // long enough for every periodic task
+	time.Sleep(window / 6)
+	kubeletBefore, containerdBefore := cpuTime(t, kubelet), cpuTime(t, containerd)
+	time.Sleep(window)
+	byKubelet := (cpuTime(t, kubelet) - kubeletBefore).Seconds() / window.Seconds()
+	byContainerd := (cpuTime(t, containerd) - containerdBefore).Seconds() / window.Seconds()
+	t.Logf("idle, CPU a second: kubelet %s, containerd %s", inSeconds.format(byKubelet), inSeconds.format(byContainerd))
+	return byKubelet + byContainerd
 }
