@@ -46,11 +46,12 @@ func Unwrap(data []byte) (runtime.TypeMeta, []byte, error) {
 		if size < 0 {
 			return meta, nil, errMalformed
 		}
-		if number == 1 {
+		switch number {
+		case 1:
 			if err := meta.Unmarshal(value); err != nil {
 				return meta, nil, err
 			}
-		} else if number == 2 {
+		case 2:
 			message = value
 		}
 		data = data[size:]
