@@ -25,7 +25,7 @@ include build/faults.mk
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | sort | expand -t 14
 
-build: build-core bin/images/metrics-server.tar ## build every program and image into bin/
+build: build-core bin/images/metrics-server.tar ## build the daemons, what a cluster needs beside them, and the images into bin/
 
 # What a local cluster needs without its optional add-ons, and so all that `make up` and `make test` wait for.
 build-core: programs outside images

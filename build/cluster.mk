@@ -47,7 +47,7 @@ bin/metrics-server: $(call pin,metrics-server)
 DIR = .kermo
 KUBECTL = bin/kubectl --kubeconfig=$(DIR)/kubeconfig --cache-dir=$(DIR)/cache
 
-up: packages build-core $(if $(findstring metrics-server,$(UP_FLAGS)),bin/images/metrics-server.tar) ## build everything, start a local cluster and run the example on it
+up: packages build-core $(if $(findstring metrics-server,$(UP_FLAGS)),bin/images/metrics-server.tar) ## build, start a local cluster and run the example on it
 	@bin/kermoadm local up --dir=$(DIR) $(UP_FLAGS)
 	@$(KUBECTL) apply -f manifests/examples/web.yaml
 	@$(KUBECTL) rollout status deployment/web --timeout=3m

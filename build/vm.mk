@@ -10,6 +10,6 @@ guest: ## install QEMU, and unpack Debian's kernel into .cache/vm
 test-vm: packages build guest ## run the tests named TestVM... in a virtual machine: cgroup v2, systemd, IPVS
 	$(go-test-as-root) -tags=grpcnotrace,vm -timeout=60m -v -run='^TestVM' ./test/...
 
-test-vm-peer: packages build guest peer ## take over from upstream's IPVS mode, in a virtual machine
+test-vm-peer: packages build guest peer ## run the tests that need both a virtual machine and upstream's binaries
 	@build/install-packages ipset
-	$(go-test-as-root) -tags=grpcnotrace,vm,peer -timeout=30m -v -run='^TestVM.*Upstream' ./test/network
+	$(go-test-as-root) -tags=grpcnotrace,vm,peer -timeout=30m -v -run='^TestVM.*Upstream' ./test/network ./test/kubelet

@@ -13,16 +13,10 @@ import (
 type Cache[T any] struct {
 	mu      sync.RWMutex
 	objects map[string]map[string]*T // by namespace, then name
-	indexes map[string]*index[T]
 	version string
 }
 
 type change[T any] struct{ old, cur *T }
-
-type index[T any] struct {
-	keys    func(*T) []string
-	objects map[string]map[*T]struct{}
-}
 
 // Get returns an object, or nil. The namespace of a cluster-scoped object is empty.
 func (c *Cache[T]) Get(namespace, name string) *T {
@@ -49,29 +43,6 @@ func (c *Cache[T]) InNamespace(namespace string) []*T {
 	return slices.Collect(maps.Values(c.objects[namespace]))
 }
 
-// AddIndex files every object, present and future, under the keys that the function returns for it.
-func (c *Cache[T]) AddIndex(name string, keys func(*T) []string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	x := &index[T]{keys: keys, objects: map[string]map[*T]struct{}{}}
-	for _, named := range c.objects {
-		for _, obj := range named {
-			x.add(obj)
-		}
-	}
-	if c.indexes == nil {
-		c.indexes = map[string]*index[T]{}
-	}
-	c.indexes[name] = x
-}
-
-// ByIndex returns the objects filed under a key. The index must have been added.
-func (c *Cache[T]) ByIndex(name, key string) []*T {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	return slices.Collect(maps.Keys(c.indexes[name].objects[key]))
-}
-
 // ResourceVersion is the revision up to which the cache holds every change.
 func (c *Cache[T]) ResourceVersion() string {
 	c.mu.RLock()
@@ -88,47 +59,20 @@ func (c *Cache[T]) apply(changes []change[T], version string) {
 	}
 	for _, change := range changes {
 		if change.old != nil {
-			c.remove(keyOf(change.old))
+			key := keyOf(change.old)
+			if delete(c.objects[key.Namespace], key.Name); len(c.objects[key.Namespace]) == 0 {
+				delete(c.objects, key.Namespace)
+			}
 		}
 		if change.cur != nil {
 			key := keyOf(change.cur)
-			put(c.objects, key.Namespace, key.Name, change.cur)
-			for _, x := range c.indexes {
-				x.add(change.cur)
+			if c.objects[key.Namespace] == nil {
+				c.objects[key.Namespace] = map[string]*T{}
 			}
+			c.objects[key.Namespace][key.Name] = change.cur
 		}
 	}
 	c.version = version
-}
-
-func (c *Cache[T]) remove(key types.NamespacedName) {
-	stored := c.objects[key.Namespace][key.Name]
-	drop(c.objects, key.Namespace, key.Name)
-	for _, x := range c.indexes {
-		for _, k := range x.keys(stored) {
-			drop(x.objects, k, stored)
-		}
-	}
-}
-
-func (x *index[T]) add(obj *T) {
-	for _, key := range x.keys(obj) {
-		put(x.objects, key, obj, struct{}{})
-	}
-}
-
-func put[K comparable, V any](m map[string]map[K]V, outer string, inner K, value V) {
-	if m[outer] == nil {
-		m[outer] = map[K]V{}
-	}
-	m[outer][inner] = value
-}
-
-func drop[K comparable, V any](m map[string]map[K]V, outer string, inner K) {
-	delete(m[outer], inner)
-	if len(m[outer]) == 0 {
-		delete(m, outer)
-	}
 }
 
 func keyOf[T any](obj *T) types.NamespacedName {

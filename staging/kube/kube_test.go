@@ -81,7 +81,6 @@ func TestAfterMissedEventsTheInformerReportsTheDifference(t *testing.T) {
 		podList(t, 0, "same/1/1", "changed/2/5", "replaced/6/6"),
 		func(http.ResponseWriter, *http.Request) { stop() },
 	), InformerOptions[corev1.Pod]{})
-	informer.AddIndex("uid", func(p *corev1.Pod) []string { return []string{string(p.UID)} })
 	var changes []string
 	version := func(p *corev1.Pod) string {
 		if p == nil {
@@ -94,8 +93,8 @@ func TestAfterMissedEventsTheInformerReportsTheDifference(t *testing.T) {
 	if want := []string{">1", ">2", ">3", ">4", "2>5", "3>", ">6", "4>"}; !slices.Equal(changes, want) {
 		t.Errorf("the changes are %v, not %v", changes, want)
 	}
-	if len(informer.List()) != 3 || len(informer.ByIndex("uid", "3")) != 0 || informer.ByIndex("uid", "2")[0] != informer.Get("", "changed") {
-		t.Errorf("the cache or its index is wrong: %v", informer.List())
+	if len(informer.List()) != 3 || informer.Get("", "changed").UID != "2" {
+		t.Errorf("the cache is wrong: %v", informer.List())
 	}
 }
 

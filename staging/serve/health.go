@@ -31,20 +31,11 @@ type check struct {
 	run       func(context.Context) error
 }
 
-// AddLive adds a check to all three paths. Its failure means that a restart would help.
-func (h *Health) AddLive(name string, run func(context.Context) error) {
-	h.add(check{name, false, run})
-}
-
 // AddReady adds a check to /readyz and /healthz.
 func (h *Health) AddReady(name string, run func(context.Context) error) {
-	h.add(check{name, true, run})
-}
-
-func (h *Health) add(c check) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.checks = append(h.checks, c)
+	h.checks = append(h.checks, check{name, true, run})
 }
 
 // Install routes the three paths, and those below them, to h.

@@ -30,7 +30,7 @@ func changeCommand(use, summary, component string, action func(*upgrade.Host, co
 }
 
 func upgradeCommand() *cobra.Command {
-	const component = "only this one, of those that `upgrade plan` lists"
+	const component = "only this one, of those that 'upgrade plan' lists"
 	return group("upgrade", "Move this host to another release, one component at a time",
 		changeCommand("plan", "Show what runs here, and what apply would do", component, (*upgrade.Host).Plan),
 		changeCommand("apply", "Upgrade, and roll back a component that does not get ready", component, (*upgrade.Host).Apply),

@@ -107,10 +107,7 @@ func Message(err error) string {
 	return status.Convert(err).Message()
 }
 
-// URI is a container's ID as pod statuses spell it.
-func (c *Client) URI(id string) string { return c.Name + "://" + id }
-
-// IDOf undoes URI.
+// IDOf returns the ID in a container's RUNTIME://ID, as pod statuses spell it.
 func IDOf(uri string) string {
 	_, id, _ := strings.Cut(uri, "://")
 	return id

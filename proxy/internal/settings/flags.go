@@ -36,7 +36,7 @@ func (f *Flags) Declare(all *pflag.FlagSet) {
 	fs.StringVar(&c.HealthzBindAddress, "healthz-bind-address", c.HealthzBindAddress, "address of /healthz, /livez and /readyz; empty for none")
 	fs.StringVar(&c.MetricsBindAddress, "metrics-bind-address", c.MetricsBindAddress, "address of /metrics; empty for none")
 	fs.BoolVar(&c.BindAddressHardFail, "bind-address-hard-fail", false, "exit if one of those addresses is taken, in place of trying again")
-	fs.BoolVar(&c.EnableProfiling, "profiling", false, "serve /debug/pprof on the metrics address")
+	fs.BoolVar(&c.EnableProfiling, "profiling", false, "serve /debug/pprof and /debug/flags/v on the metrics address")
 	fs.StringVar(&c.ClusterCIDR, "cluster-cidr", "", "the pods' address range, or one of each family")
 	fs.StringVar((*string)(&c.DetectLocalMode), "detect-local-mode", "", "how pods' packets are known: ClusterCIDR (the default), NodeCIDR, BridgeInterface or InterfaceNamePrefix")
 	fs.StringVar(&c.DetectLocal.BridgeInterface, "pod-bridge-interface", "", "the pods' bridge, for BridgeInterface")

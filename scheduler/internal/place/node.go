@@ -111,16 +111,6 @@ func (c *Cluster) RemoveNode(name string) {
 	c.vacateIfUnused(n)
 }
 
-// NodeNames returns the names of all nodes.
-func (c *Cluster) NodeNames() (names []string) {
-	for _, n := range c.nodes {
-		if n.exists {
-			names = append(names, n.name)
-		}
-	}
-	return names
-}
-
 func sameTaint(a, b corev1.Taint) bool {
 	return a.Key == b.Key && a.Value == b.Value && a.Effect == b.Effect
 }
