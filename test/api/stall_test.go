@@ -26,7 +26,11 @@ func startCapped(t *testing.T, flags ...string) *harness.Cluster {
 
 func startWithin(t *testing.T, mib int, flags ...string) *harness.Cluster {
 	cluster := harness.Start(t, flags...)
-	_, dirs := harness.Cgroup(t, strings.ReplaceAll(t.Name(), "/", "-"))
+	if os.Getenv("GORACE") != "" {
+		t.Log("setting no cap: the race detector takes several times the memory")
+		return cluster
+	}
+	_, dirs := harness.Cgroup(t, fmt.Sprint("capped", cluster.PID()))
 	for _, dir := range dirs {
 		for _, limit := range []string{"memory.max", "memory.limit_in_bytes"} {
 			if _, err := os.Stat(filepath.Join(dir, limit)); err == nil {

@@ -115,9 +115,21 @@ func (p *Process) Restart(t testing.TB) {
 	p.Start(t)
 }
 
-// Signal sends a signal, such as SIGSTOP to make the program hang.
+// Signal sends a signal, such as SIGSTOP to make the program hang. It then waits until that has: on a busy machine
+// some threads work on for a while.
 func (p *Process) Signal(signal syscall.Signal) {
 	_ = p.cmd.Process.Signal(signal) // it may have ended already
+	for end := time.Now().Add(Patience); signal == syscall.SIGSTOP && p.Running() && !p.stopped() && time.Now().Before(end); {
+		time.Sleep(time.Millisecond)
+	}
+}
+
+func (p *Process) stopped() bool {
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", p.PID())) // the pattern is sound
+	return !slices.ContainsFunc(threads, func(path string) bool {
+		status, err := os.ReadFile(path)
+		return err == nil && !strings.Contains(string(status), "\nState:\tT")
+	})
 }
 
 // Running reports whether the program was started and has not ended.
