@@ -96,7 +96,7 @@ func prefixOf(gv schema.GroupVersion) string {
 
 // sources returns what is served now, by the path of its document.
 func (d *Documents) sources() map[string]source {
-	all := source{kinds: d.registry.Kinds()}
+	all := source{kinds: slices.Clone(d.registry.Kinds())}
 	if d.Remotes != nil {
 		all.remotes = d.Remotes()
 	}
