@@ -37,10 +37,10 @@ var bans = []ban{
 	{from: smallDaemons, to: `^k8s\.io/client-go/(kubernetes|informers)$`, linked: true, why: "the full clientset links every API group; use staging/kube"},
 
 	// In the apiserver, imports follow a request, and never run back.
-	{from: apiserver + `(store|wire|request|admission)$`, to: apiserver, why: "these are the bottom of the request path"},
+	{from: apiserver + `(store|wire|request|admission|budget)$`, to: apiserver, why: "these are the bottom of the request path"},
 	{from: apiserver + `watchcache$`, to: apiserver, unless: apiserver + `store$`, why: "the cache knows bytes, not kinds"},
 	{
-		from: apiserver + `rest$`, to: apiserver, unless: apiserver + `(admission|apischema|managed|request|store|watchcache|wire)$`,
+		from: apiserver + `rest$`, to: apiserver, unless: apiserver + `(admission|apischema|budget|managed|request|store|watchcache|wire)$`,
 		why: "resources and plugins plug into the verbs, which know none of them",
 	},
 	{from: apiserver, to: apiserver + `serving$`, why: "only main wires the port"},
