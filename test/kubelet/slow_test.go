@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -81,6 +83,47 @@ func TestPodsComeAndGoAmidCrashesAndLeaveNothing(t *testing.T) {
 			harness.Must(t, s.client.CoreV1().Pods(s.namespace).Delete(t.Context(), name(i), options))
 		}
 		crash()
+		s.freeWhatTheRuntimeKeeps()
 		s.awaitClean()
 	}
+}
+
+// freeWhatTheRuntimeKeeps waits for the pods' folders to go, and restarts containerd if the kubelet has said that it must.
+func (s *scene) freeWhatTheRuntimeKeeps() {
+	harness.Eventually(s, "no pod has a folder", func() error {
+		if left := made(filepath.Glob(s.node.Path("lib/kubelet/pods/*")))(s); len(left) > 0 {
+			return fmt.Errorf("there is still %q", left)
+		}
+		return nil
+	})
+	log := s.node.Kubelet.Log()
+	for _, sandbox := range s.node.Sandboxes(s) {
+		if regexp.MustCompile("/" + sandbox.Metadata.Name + `".*restarting the runtime frees it`).MatchString(log) {
+			s.Logf("restarting containerd, which has lost a task of %s", sandbox.Metadata.Name)
+			s.node.Containerd.Restart(s)
+			return
+		}
+	}
+}
+
+func TestATaskThatContainerdHasLostHoldsUpNoPod(t *testing.T) {
+	s := onOwnNode(t, harness.Kermo, "")
+	port := harness.Port()
+	url := fmt.Sprintf("http://%s:%d", s.node.IP, port)
+	name := s.writeManifest("static.yaml", "static", s.hostServer(port))
+	_, id, _ := strings.Cut(first(s.await(name, "is ready", ready)).ContainerID, "://")
+	s.node.Ctr(t, "tasks", "kill", "--signal=KILL", id)
+	s.await(name, "has restarted", restarted(1))
+	// The ended container gets a task that the CRI knows nothing of, as an interrupted start leaves one.
+	s.node.Ctr(t, "tasks", "start", "--detach", "--null-io", id)
+
+	harness.Must(t, os.Remove(s.node.Path("manifests", "static.yaml")))
+	s.contains("the event", s.awaitEvent("FailedCleanUp"), "restarting the runtime frees it")
+	s.awaitGone(name)
+	s.writeManifest("static.yaml", "static", s.hostServer(port))
+	s.awaitAnswer(url)
+
+	harness.Must(t, os.Remove(s.node.Path("manifests", "static.yaml")))
+	s.freeWhatTheRuntimeKeeps()
+	s.awaitClean()
 }

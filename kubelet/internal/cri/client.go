@@ -102,6 +102,10 @@ func IgnoreGone(err error) error {
 	return err
 }
 
+// IsRefusal says whether the runtime will not do a thing in its present state. containerd will not remove a container
+// whose task it has lost sight of, which happens when the caller of StartContainer dies at the wrong moment.
+func IsRefusal(err error) bool { return status.Code(err) == codes.FailedPrecondition }
+
 // Message is an error's text without gRPC's framing.
 func Message(err error) string {
 	return status.Convert(err).Message()

@@ -233,13 +233,20 @@ func (m *Manager) clear(ctx context.Context, pod *corev1.Pod) error {
 }
 
 func (m *Manager) purge(ctx context.Context, pod *corev1.Pod, seen cri.Snapshot) error {
+	// A record that the runtime will not give up is left to Sweep. Waiting for it would keep the pod's files, and
+	// keep a static pod from coming back under the same UID.
+	kept := false
 	for _, c := range seen.Containers {
-		if err := m.removeContainer(ctx, pod, c); err != nil {
+		if err := m.removeContainer(ctx, pod, c); cri.IsRefusal(err) {
+			kept = true
+			m.Events.Pod(pod).Warn("FailedCleanUp", "The runtime keeps the ended container %s; restarting the runtime frees it: %s", c.Name, cri.Message(err))
+		} else if err != nil {
 			return err
 		}
 	}
 	for _, s := range seen.Sandboxes {
-		if _, err := m.Runtime.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: s.ID}); cri.IgnoreGone(err) != nil {
+		_, err := m.Runtime.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: s.ID})
+		if cri.IgnoreGone(err) != nil && !kept {
 			return err
 		}
 	}
