@@ -17,9 +17,12 @@ test-race: packages build-core ## run the suites on daemons that are built with 
 	GORACE=log_path=$(RACE_REPORTS)/race $(go-test-as-root) -timeout=60m -skip='ExhaustNothing|PastALimit|AFloodOf' $(RACE_SUITES:%=./test/%); \
 		status=$$?; ! grep -r '' $(RACE_REPORTS) && exit $$status
 
+# Go's fuzzer now and then reports its own deadline as a failure, so a target gets a second run. A real finding is
+# saved in testdata, and fails that run too. Shrinking an input is bounded, or it would take the whole of a short run.
 FUZZ_TIME = 30s
+fuzz-one = $(go-test-as-root) -run='^$$' -fuzz="^$$name$$" -fuzztime=$(FUZZ_TIME) -fuzzminimizetime=100x -parallel=1 ./$${file%/*} </dev/null
 fuzz: packages build-core ## run each fuzz target for FUZZ_TIME
 	@grep -rHo --include='*_test.go' '^func Fuzz\w*' $(MODULES) | while IFS=' :' read -r file _ name; do \
 		echo "$$name in $${file%/*}"; \
-		$(go-test-as-root) -run='^$$' -fuzz="^$$name$$" -fuzztime=$(FUZZ_TIME) -parallel=1 ./$${file%/*} </dev/null || exit; \
+		$(fuzz-one) || $(fuzz-one) || exit; \
 	done
