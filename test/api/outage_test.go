@@ -153,7 +153,7 @@ func TestStoppingEndsWatchesCleanlyAndLosesNothing(t *testing.T) {
 	if harness.Must(t, err); len(list.Items) != 2 {
 		t.Errorf("%d objects are left of 2", len(list.Items))
 	}
-	// The new process has no history, and must say so rather than skip the second create.
+	// The new process has no history of so small a resource, and must say so rather than skip the second create.
 	w, err := maps.Watch(t.Context(), metav1.ListOptions{ResourceVersion: old.ResourceVersion})
 	harness.Must(t, err)
 	defer w.Stop()

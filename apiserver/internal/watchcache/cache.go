@@ -44,6 +44,7 @@ type Cache struct {
 	// feedMu is held while changes are applied and observers hear of them. It comes before mu.
 	feedMu    sync.Mutex
 	observers []Observer
+	partial   *tree    // as far as the first load has come, while none has succeeded
 	expected  sync.Map // key to *expectation
 	feed      atomic.Pointer[store.Watch]
 
@@ -64,11 +65,13 @@ type Cache struct {
 	tried    chan struct{} // closed when the first load has succeeded or failed
 	tryOnce  sync.Once
 	watching atomic.Int64
+	// recalling holds a token while the history is being extended into the past.
+	recalling chan struct{}
 }
 
 // New returns a cache that is empty until it runs.
 func New(config Config) *Cache {
-	c := &Cache{Config: config, watchers: map[term]map[*Watcher]struct{}{}, tried: make(chan struct{})}
+	c := &Cache{Config: config, watchers: map[term]map[*Watcher]struct{}{}, tried: make(chan struct{}), recalling: make(chan struct{}, 1)}
 	if c.Uncached {
 		close(c.tried)
 	}
@@ -157,13 +160,12 @@ func (c *Cache) Observe(observer Observer) {
 	c.feedMu.Lock()
 	defer c.feedMu.Unlock()
 	c.observers = append(c.observers, observer)
-	if c.objects == nil { // only the feed changes it, and that is held off
-		return
+	if told := c.told(); told != nil {
+		told.Ascend(func(entry *Entry) bool {
+			c.replay(entry, observer)
+			return true
+		})
 	}
-	c.objects.Ascend(func(entry *Entry) bool {
-		c.replay(entry, observer)
-		return true
-	})
 }
 
 func (c *Cache) replay(entry *Entry, observers ...Observer) {

@@ -65,23 +65,31 @@ func (s *storedStream) expired() error {
 
 func (s *storedStream) eventOf(ctx context.Context, change store.Change) (event Event, err error) {
 	var old *Entry
-	if !change.Created {
-		if change.Previous == nil {
-			return event, s.expired()
-		}
-		if old, err = s.cache.EntryOf(ctx, *change.Previous); err != nil {
-			return event, err
-		}
-	}
-	if !change.Deleted {
-		if event.Entry, err = s.cache.EntryOf(ctx, change.Record); err != nil {
-			return event, err
-		}
+	if old, event.Entry, err = s.cache.sidesOf(ctx, change); errors.Is(err, store.ErrCompacted) {
+		return event, s.expired()
+	} else if err != nil {
+		return event, err
 	}
 	if event.Type = s.filter.eventType(old, event.Entry); event.Type == watch.Deleted {
 		event.Entry, err = s.cache.Codec.Restamp(old, change.Revision)
 	}
 	return event, err
+}
+
+// sidesOf returns the entries before and after a change that came with its previous record. Either may be nil.
+func (c *Cache) sidesOf(ctx context.Context, change store.Change) (old, entry *Entry, err error) {
+	if !change.Created {
+		if change.Previous == nil {
+			return nil, nil, store.ErrCompacted
+		}
+		if old, err = c.EntryOf(ctx, *change.Previous); err != nil {
+			return nil, nil, err
+		}
+	}
+	if !change.Deleted {
+		entry, err = c.EntryOf(ctx, change.Record)
+	}
+	return old, entry, err
 }
 
 func (s *storedStream) Stop() {

@@ -1,21 +1,16 @@
 package watchcache
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"iter"
-	"runtime"
 	"time"
 
 	"go.uber.org/zap"
-	"golang.org/x/sync/errgroup"
 
 	"kermo.dev/apiserver/internal/store"
 )
 
 const (
-	loadPageSize = 2000
 	upkeepPeriod = 30 * time.Second
 	minRetry     = 50 * time.Millisecond
 	maxRetry     = 2 * time.Second
@@ -95,98 +90,6 @@ func (c *Cache) resume(ctx context.Context) error {
 	defer c.mu.Unlock()
 	c.outage = nil
 	return nil
-}
-
-// load replaces the content by etcd's present state.
-func (c *Cache) load(ctx context.Context) error {
-	objects, index := newTree(), newIndex(c.IndexField)
-	var revision int64
-	for page, err := range c.pages(ctx) {
-		if err != nil {
-			return err
-		}
-		entries, err := c.readAll(ctx, page.Records)
-		if err != nil {
-			return c.stuck(err)
-		}
-		for _, entry := range entries {
-			objects.ReplaceOrInsert(entry)
-			index.replace(nil, entry)
-		}
-		revision = page.Revision
-	}
-
-	c.feedMu.Lock()
-	defer c.feedMu.Unlock()
-	c.mu.Lock()
-	before := c.objects
-	c.objects, c.index, c.revision, c.paged, c.outage = objects, index, revision, nil, nil
-	c.history.reset(revision, c.Budget)
-	c.mu.Unlock()
-	c.tellDifference(before, objects)
-	c.unreadable.Store(nil)
-	c.settled.set(revision)
-	c.tryOnce.Do(func() { close(c.tried) })
-	return nil
-}
-
-// pages yields all records at one revision. etcd works on the next page while the caller has one.
-func (c *Cache) pages(ctx context.Context) iter.Seq2[store.Page, error] {
-	return func(yield func(store.Page, error) bool) {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		page, err := c.Store.Range(ctx, c.Prefix, "", loadPageSize, 0)
-		for err == nil && page.Remaining > 0 {
-			var ahead errgroup.Group
-			current := page
-			ahead.Go(func() (err error) {
-				page, err = c.Store.Range(ctx, c.Prefix, current.Records[len(current.Records)-1].Key+"\x00", loadPageSize, current.Revision)
-				return err
-			})
-			if !yield(current, nil) {
-				return
-			}
-			err = ahead.Wait()
-		}
-		yield(page, err)
-	}
-}
-
-// readAll decodes records on all processors.
-func (c *Cache) readAll(ctx context.Context, records []store.Record) ([]*Entry, error) {
-	entries := make([]*Entry, len(records))
-	workers := min(runtime.GOMAXPROCS(0), len(records))
-	var group errgroup.Group
-	for worker := range workers {
-		group.Go(func() (err error) {
-			for i := worker; i < len(records) && err == nil; i += workers {
-				entries[i], _, err = c.Codec.Read(ctx, records[i].Key[len(c.Prefix):], records[i])
-			}
-			return err
-		})
-	}
-	return entries, group.Wait()
-}
-
-func (c *Cache) tellDifference(before, after *tree) {
-	if len(c.observers) == 0 {
-		return
-	}
-	if before == nil {
-		before = newTree()
-	}
-	before.Ascend(func(old *Entry) bool {
-		if !after.Has(old) {
-			c.tell(old.Key, nil)
-		}
-		return true
-	})
-	after.Ascend(func(entry *Entry) bool {
-		if old, found := before.Get(entry); !found || !bytes.Equal(old.Wire, entry.Wire) {
-			c.replay(entry, c.observers...)
-		}
-		return true
-	})
 }
 
 func (c *Cache) tell(key string, obj Object) {

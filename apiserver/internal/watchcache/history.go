@@ -42,12 +42,13 @@ func (c *change) cost() int64 {
 	return int64(cost)
 }
 
-// history is the recent changes of one resource. Each has a position, which counts from the first ever.
+// history is the recent changes of one resource. Each has a position, which never changes.
 type history struct {
 	changes []*change
 	first   int64 // the position of changes[0]
 	floor   int64 // every change after this revision is here
 	bytes   atomic.Int64
+	past    past
 }
 
 func (h *history) end() int64 { return h.first + int64(len(h.changes)) }
@@ -75,14 +76,23 @@ func (h *history) drop(n int, budget *Budget) {
 	}
 	h.bytes.Add(-freed)
 	budget.used.Add(-freed)
-	h.floor = h.changes[n-1].revision
+	h.floor, h.past = h.changes[n-1].revision, past{}
 	h.first += int64(n)
 	h.changes = slices.Clone(h.changes[n:]) // watchers may be reading the old slice
 }
 
 func (h *history) reset(floor int64, budget *Budget) {
 	h.drop(len(h.changes), budget)
-	h.floor = floor
+	h.floor, h.past = floor, past{}
+}
+
+// prepend adds all changes between an earlier floor and the present one.
+func (h *history) prepend(changes []*change, floor int64, budget *Budget) {
+	for _, c := range changes {
+		h.bytes.Add(c.cost())
+		budget.used.Add(c.cost())
+	}
+	h.changes, h.first, h.floor = slices.Concat(changes, h.changes), h.first-int64(len(changes)), floor
 }
 
 // expire drops old changes, and the snapshots of paged lists that nobody has continued.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -47,7 +48,7 @@ type Watcher struct {
 	ended error
 }
 
-const idle = -1
+const idle = math.MinInt64
 
 // Watch opens a stream of the changes after a revision.
 func (c *Cache) Watch(ctx context.Context, filter Filter, after int64) (Stream, error) {
@@ -57,6 +58,7 @@ func (c *Cache) Watch(ctx context.Context, filter Filter, after int64) (Stream, 
 	if err := c.Tried(ctx); err != nil {
 		return nil, err
 	}
+	c.recall(ctx, after)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.outage != nil {
