@@ -38,7 +38,7 @@ type Info struct {
 
 	// User is nil until authentication has run.
 	User user.Info
-	// Following, if it is set, is called by a watch that has sent its initial events.
+	// Following, if it is set, is called, perhaps twice, by a watch that has no initial events left to send.
 	Following func()
 
 	notes

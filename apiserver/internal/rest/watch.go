@@ -40,6 +40,9 @@ func (x *exchange) watch() error {
 	if err != nil {
 		return err
 	}
+	if !o.beginsWithState() {
+		x.following() // or, while the cache loads, every client would be refused a seat and ask again each second
+	}
 	stream, err := x.kind.collection.Watch(ctx, o.filter, after)
 	if err != nil {
 		return err
@@ -62,6 +65,13 @@ func (x *exchange) watch() error {
 		send(x.overBody(deadline))
 	}
 	return nil
+}
+
+// following tells flow control that the watch has no more to do than wait for changes.
+func (x *exchange) following() {
+	if x.info.Following != nil {
+		x.info.Following()
+	}
 }
 
 // initialState returns the objects that a watch begins with, and the revision that it goes on from.
@@ -108,9 +118,7 @@ func (out *events) sendInitial(initial []watchcache.Event, revision int64, o lis
 
 // follow sends changes until it has an error to return.
 func (out *events) follow(ctx context.Context, stream watchcache.Stream, bookmarks bool) error {
-	if out.info.Following != nil {
-		out.info.Following()
-	}
+	out.following()
 	var tick <-chan time.Time
 	var timer *time.Timer
 	if bookmarks {
