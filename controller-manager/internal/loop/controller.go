@@ -136,22 +136,29 @@ func (c *Controller) Now() time.Time { return c.env.Now() }
 // Log returns the controller's logger.
 func (c *Controller) Log() *zap.Logger { return c.env.Log }
 
-// Step plans one key and carries the plan out.
-func (c *Controller) Step(ctx context.Context, key api.Ref) {
+// Step plans one key and carries the plan out. It returns how long the planning took, or 0 if it waited for the API.
+func (c *Controller) Step(ctx context.Context, key api.Ref) time.Duration {
 	state := c.take(key)
 	defer c.keep(key, state)
 
 	caughtUp, err := c.catchUp(ctx, key, state)
 	if err != nil {
 		c.retry(key, state, err)
-		return
 	}
 	if !caughtUp {
-		return
+		return 0
 	}
-
 	plan := &Plan{Now: c.env.Now(), Refused: state.refused, key: key, ctx: ctx, server: c.env.Server}
 	c.plan(plan, key)
+	took := c.env.Now().Sub(plan.Now)
+	c.carryOut(ctx, key, plan, state)
+	if plan.asked {
+		return 0
+	}
+	return took
+}
+
+func (c *Controller) carryOut(ctx context.Context, key api.Ref, plan *Plan, state *keyState) {
 	wrote, failed := c.act(ctx, key, plan, state)
 	if plan.recheck > 0 {
 		c.env.Queue.AddAfter(key, plan.recheck)

@@ -33,6 +33,7 @@ type Plan struct {
 	stages  []stage
 	recheck time.Duration
 	err     error
+	asked   bool // it has turned to the apiserver
 }
 
 // Refusal is a write that failed, and why.
@@ -208,12 +209,16 @@ func (p *Plan) Time() metav1.Time { return metav1.NewTime(p.Now.Truncate(time.Se
 func (p *Plan) Fail(err error) { p.err = errors.Join(p.err, err) }
 
 // Live gives the apiserver, for the few facts that no cache holds or that must not be stale.
-func (p *Plan) Live() (context.Context, api.Server) { return p.ctx, p.server }
+func (p *Plan) Live() (context.Context, api.Server) {
+	p.asked = true
+	return p.ctx, p.server
+}
 
 // Lookup reads an object's metadata live; it is nil if the object does not exist.
 // If the apiserver cannot say, the plan fails and ok is false.
 func (p *Plan) Lookup(ref api.Ref) (live *metav1.PartialObjectMetadata, ok bool) {
-	live, err := api.Lookup(p.ctx, p.server, ref)
+	ctx, server := p.Live()
+	live, err := api.Lookup(ctx, server, ref)
 	if err != nil {
 		p.Fail(fmt.Errorf("reading %s: %w", ref, err))
 	}
@@ -234,7 +239,8 @@ func (p *Plan) Current(seen api.Object) bool {
 // CaughtUp reports whether a store holds every object that a namespace has now, for a decision that
 // rests on an object's absence. If it does not, the key is planned again shortly.
 func (p *Plan) CaughtUp(store *cache.Store, namespace string) bool {
-	items, err := p.server.List(p.ctx, api.Ref{Resource: store.Resource, Namespace: namespace})
+	ctx, server := p.Live()
+	items, err := server.List(ctx, api.Ref{Resource: store.Resource, Namespace: namespace})
 	if err != nil {
 		p.Fail(fmt.Errorf("listing %s: %w", store.Resource.GroupResource(), err))
 		return false

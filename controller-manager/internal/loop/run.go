@@ -13,6 +13,14 @@ import (
 	"kermo.dev/controller-manager/internal/api"
 )
 
+// A plan that looks at thousands of objects, such as a DaemonSet's, is wanted again at each change to one of them.
+// Its key rests in between, so that the changes gather and it cannot take a whole processor.
+const (
+	slowPlan    = 3 * time.Millisecond
+	restFactor  = 10
+	longestRest = 500 * time.Millisecond
+)
+
 // WorkQueue is the Queue of a running controller.
 type WorkQueue struct {
 	workqueue.TypedDelayingInterface[api.Ref]
@@ -42,8 +50,11 @@ func (c *Controller) Run(ctx context.Context, queue WorkQueue, workers int) {
 	for range workers {
 		running.Go(func() {
 			for key, stop := queue.Get(); !stop && ctx.Err() == nil; key, stop = queue.Get() {
-				c.Step(ctx, key)
-				queue.Done(key)
+				if planning := c.Step(ctx, key); planning < slowPlan {
+					queue.Done(key)
+				} else {
+					time.AfterFunc(min(restFactor*planning, longestRest), func() { queue.Done(key) })
+				}
 			}
 		})
 	}

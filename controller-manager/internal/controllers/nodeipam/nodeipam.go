@@ -47,14 +47,17 @@ func plan(p *loop.Plan, nodes []*corev1.Node, pools []Pool, reserved []netip.Pre
 	}
 	// In order of arrival, so that a node whose write is repeated is offered the same range again.
 	slices.SortStableFunc(waiting, func(a, b *corev1.Node) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	taken := slices.SortedFunc(slices.Values(slices.Concat(given, reserved)), byAddress)
 	for _, node := range waiting {
 		next := node.DeepCopy()
 		for _, pool := range pools {
-			free, ok := pool.free(given, reserved)
+			free, ok := pool.free(given, taken)
 			if !ok {
 				p.WarnAbout(node, "CIDRNotAvailable", "Every /%d of %s is taken: remove unused nodes, or widen --cluster-cidr", pool.NodeBits, pool.Range)
 				break
 			}
+			place, _ := slices.BinarySearchFunc(taken, free, byAddress)
+			taken = slices.Insert(taken, place, free)
 			given, next.Spec.PodCIDRs = append(given, free), append(next.Spec.PodCIDRs, free.String())
 		}
 		if len(next.Spec.PodCIDRs) == len(pools) {
@@ -64,11 +67,11 @@ func plan(p *loop.Plan, nodes []*corev1.Node, pools []Pool, reserved []netip.Pre
 	}
 }
 
-// free returns a range that is not taken. It looks above the highest given range first, so that the range of
-// a deleted node, to which routes may linger, is as a rule reused last.
-func (pool Pool) free(given, reserved []netip.Prefix) (netip.Prefix, bool) {
-	taken := slices.Concat(given, reserved)
-	slices.SortFunc(taken, func(a, b netip.Prefix) int { return a.Addr().Compare(b.Addr()) })
+func byAddress(a, b netip.Prefix) int { return a.Addr().Compare(b.Addr()) }
+
+// free returns a range that is not among the taken ones, which are sorted. It looks above the highest given range
+// first, so that the range of a deleted node, to which routes may linger, is as a rule reused last.
+func (pool Pool) free(given, taken []netip.Prefix) (netip.Prefix, bool) {
 	highest := pool.Range.Addr()
 	for _, prefix := range given {
 		if pool.Range.Contains(prefix.Addr()) && highest.Less(prefix.Addr()) {
