@@ -3,9 +3,11 @@ package access
 import (
 	"os/exec"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -80,5 +82,25 @@ func TestRevokeRefusesWhatWouldLockEveryoneOut(t *testing.T) {
 		if output, err := revoke(t, c.AdminKubeconfig, file); err == nil || !strings.Contains(output, want) {
 			t.Errorf("revoking %s: %v: %s", file, err, output)
 		}
+	}
+}
+
+func TestClientsWhoArriveTogetherAfterAStartShareOneReadOfTheList(t *testing.T) {
+	const clients = 300
+	c := start(t, harness.Kermo)
+	c.Kill()
+	c.Etcd.Signal(syscall.SIGSTOP)
+	c.Launch(t)
+	admin := c.Client(t).Discovery().RESTClient()
+	harness.Eventually(t, "the port is open", func() error { return admin.Get().AbsPath("/livez").Do(t.Context()).Error() })
+	var arriving errgroup.Group
+	for range clients {
+		arriving.Go(func() error { return admin.Get().AbsPath("/version").Do(t.Context()).Error() })
+	}
+	time.Sleep(time.Second) // so that they wait
+	c.Etcd.Signal(syscall.SIGCONT)
+	harness.Must(t, arriving.Wait())
+	if reads := metric(t, c, `etcd_request_duration_seconds_count{group="",operation="get",resource="configmaps"}`); reads == 0 || reads > clients/3 {
+		t.Errorf("%d clients cost %v reads", clients, reads)
 	}
 }

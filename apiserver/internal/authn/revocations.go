@@ -52,7 +52,7 @@ func followRevocations(ctx context.Context, reg *rest.Registry) *revocations {
 	})
 	go func() {
 		for ctx.Err() == nil {
-			_ = r.read(ctx) // the last list stays in force, and the store reports the outage
+			_ = r.read(ctx, true) // the last list stays in force, and the store reports the outage
 			select {
 			case <-ctx.Done():
 			case <-changed:
@@ -63,11 +63,16 @@ func followRevocations(ctx context.Context, reg *rest.Registry) *revocations {
 	return r
 }
 
-func (r *revocations) read(ctx context.Context) error {
+// read loads the list. Unless again is set it is content with another's read, so that the clients who arrive
+// together after a start do not queue up for one each.
+func (r *revocations) read(ctx context.Context, again bool) error {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	r.reading.Lock()
 	defer r.reading.Unlock()
+	if !again && r.loaded.Load() {
+		return nil
+	}
 	list, err := r.configMaps.Get(ctx, revocation.Namespace, revocation.ConfigMap)
 	if apierrors.IsNotFound(err) {
 		list = &corev1.ConfigMap{}
@@ -96,7 +101,7 @@ func (r *revocations) listed(certificates []string) bool {
 
 func (r *revocations) check(request *http.Request, certificates []string) error {
 	if !r.loaded.Load() && !IsProbe(request.URL.Path) {
-		if err := r.read(request.Context()); err != nil {
+		if err := r.read(request.Context(), false); err != nil {
 			return fmt.Errorf("%w: reading the list of revoked certificates: %w", ErrUndecided, err)
 		}
 	}
