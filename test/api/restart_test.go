@@ -2,11 +2,13 @@ package api
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -115,5 +117,43 @@ func TestAWatchThatCannotResumeAcrossARestartIsTold(t *testing.T) {
 				t.Errorf("the recent watch gave %q, %v", seen, err)
 			}
 		})
+	}
+}
+
+func TestARestartLoadsAResourceOfManyPages(t *testing.T) {
+	t.Parallel()
+	loadsManyPages(t, harness.Start(t))
+}
+
+func loadsManyPages(t *testing.T, c *harness.Cluster) {
+	const small, large = 2500, 12
+	maps := c.Client(t).CoreV1().ConfigMaps("default")
+	var filling errgroup.Group
+	filling.SetLimit(16)
+	for i := range small {
+		filling.Go(func() error {
+			_, err := maps.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("small-", i)}}, metav1.CreateOptions{})
+			return err
+		})
+	}
+	harness.Must(t, filling.Wait())
+	for i := range large {
+		putLarge(t, maps, fmt.Sprint("very-large-", i))
+	}
+	before, err := maps.List(t.Context(), metav1.ListOptions{})
+	harness.Must(t, err)
+
+	c.Restart(t)
+	after, err := maps.List(t.Context(), metav1.ListOptions{ResourceVersion: "0"})
+	harness.Must(t, err)
+	if len(after.Items) != small+large || !reflect.DeepEqual(before.Items, after.Items) {
+		t.Errorf("the cache holds other objects: %d, of %d", len(after.Items), small+large)
+	}
+	w, err := maps.Watch(t.Context(), metav1.ListOptions{ResourceVersion: after.ResourceVersion})
+	harness.Must(t, err)
+	defer w.Stop()
+	put(t, maps, "next")
+	if event := nextEvent(t, w); event.Type != watch.Added || event.Object.(*corev1.ConfigMap).Name != "next" {
+		t.Errorf("the watch from the list's revision gave %s %v", event.Type, event.Object)
 	}
 }

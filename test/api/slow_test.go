@@ -156,3 +156,17 @@ func TestTheCostliestBodiesThatAreLetInFitUnderTheCap(t *testing.T) {
 		})
 	}
 }
+
+// It cannot stream a range.
+func TestARestartLoadsManyPagesFromTheOldestEtcd(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	etcd := c.StartEtcd(t, harness.NoFsync)
+	etcd.Kill()
+	harness.Must(t, os.RemoveAll(filepath.Join(c.Dir, "etcd")))
+	etcd.Path = harness.Bin(t, "test/etcd-oldest")
+	etcd.SetFlags(harness.Without("--watch-progress-notify-interval"))
+	etcd.Start(t)
+	c.StartAPIServer(t, harness.Kermo)
+	loadsManyPages(t, c)
+}

@@ -20,6 +20,8 @@ const (
 	snapshotAge  = time.Minute
 )
 
+const storedPageSize = 2000
+
 // Freshness says at which revision a read happens.
 type Freshness int
 
@@ -178,7 +180,7 @@ func (c *Cache) listStored(ctx context.Context, q Query) (List, error) {
 	if q.Freshness == Exactly {
 		list.Revision = q.Revision
 	}
-	pageSize := int64(loadPageSize)
+	pageSize := int64(storedPageSize)
 	if q.Limit > 0 && !q.selective() {
 		pageSize = min(pageSize, int64(q.Limit))
 	}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"iter"
 	"runtime"
 	"time"
 
@@ -13,14 +12,12 @@ import (
 	"kermo.dev/apiserver/internal/store"
 )
 
-const loadPageSize = 2000
-
 // load replaces the content by etcd's present state.
 func (c *Cache) load(ctx context.Context) error {
 	objects, index := newTree(), newIndex(c.IndexField)
 	first := c.told() == nil
 	var revision int64
-	for page, err := range c.pages(ctx) {
+	for page, err := range c.Store.Scan(ctx, c.Prefix) {
 		if err != nil {
 			return err
 		}
@@ -60,28 +57,6 @@ func (c *Cache) load(ctx context.Context) error {
 
 // told returns what the observers have heard of, or nil. It is for the feed, and those who hold it off.
 func (c *Cache) told() *tree { return cmp.Or(c.objects, c.partial) }
-
-// pages yields all records at one revision. etcd works on the next page while the caller has one.
-func (c *Cache) pages(ctx context.Context) iter.Seq2[store.Page, error] {
-	return func(yield func(store.Page, error) bool) {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		page, err := c.Store.Range(ctx, c.Prefix, "", loadPageSize, 0)
-		for err == nil && page.Remaining > 0 {
-			var ahead errgroup.Group
-			current := page
-			ahead.Go(func() (err error) {
-				page, err = c.Store.Range(ctx, c.Prefix, current.Records[len(current.Records)-1].Key+"\x00", loadPageSize, current.Revision)
-				return err
-			})
-			if !yield(current, nil) {
-				return
-			}
-			err = ahead.Wait()
-		}
-		yield(page, err)
-	}
-}
 
 // readAll decodes records on all processors.
 func (c *Cache) readAll(ctx context.Context, records []store.Record) ([]*Entry, []Object, error) {
