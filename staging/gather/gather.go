@@ -20,8 +20,6 @@ const (
 	linger = 30 * time.Second
 )
 
-var buffers = sync.Pool{New: func() any { return new([]byte) }}
-
 // Conn is a connection whose writes are gathered. An idle one holds no buffer and no goroutine.
 type Conn struct {
 	net.Conn
@@ -49,10 +47,7 @@ func (c *Conn) Write(data []byte) (int, error) {
 	if err := c.awaitRoom(); err != nil {
 		return 0, err
 	}
-	if c.waiting == nil {
-		c.waiting = buffers.Get().(*[]byte)
-	}
-	*c.waiting = append(*c.waiting, data...)
+	c.waiting = extend(c.waiting, data)
 	if !c.sending {
 		c.sending = true
 		go c.send()
@@ -99,10 +94,7 @@ func (c *Conn) send() {
 			c.mu.Lock()
 			c.failure = err
 		}
-		if cap(*batch) <= 4*room {
-			*batch = (*batch)[:0]
-			buffers.Put(batch)
-		}
+		recycle(batch)
 	}
 	if c.sending = false; c.closed {
 		_ = c.Conn.Close() // Close has returned

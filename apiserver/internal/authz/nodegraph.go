@@ -3,6 +3,7 @@ package authz
 import (
 	"slices"
 	"sync"
+	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -20,15 +21,18 @@ type nodeGraph struct {
 	volumes map[string]boundVolume
 }
 
+// Pods mostly name the same few objects. Shared handles spare the garbage collector a dozen strings for each.
 type placedPod struct {
-	node string
-	refs []podrefs.Ref
+	node unique.Handle[string]
+	refs []unique.Handle[podrefs.Ref]
 }
 
 type need struct {
-	node string
-	podrefs.Ref
+	node unique.Handle[string]
+	ref  unique.Handle[podrefs.Ref]
 }
+
+func needOf(node string, ref podrefs.Ref) need { return need{unique.Make(node), unique.Make(ref)} }
 
 type boundVolume struct {
 	claim   podrefs.Ref
@@ -40,10 +44,12 @@ func newNodeGraph() *nodeGraph {
 }
 
 func (g *nodeGraph) setPod(k key, pod *corev1.Pod, _ bool) {
-	now := placedPod{node: pod.Spec.NodeName}
+	now, placed := placedPod{node: unique.Make(pod.Spec.NodeName)}, pod.Spec.NodeName != ""
 	// A node writes its mirror pods itself, so they must earn it nothing.
-	if _, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; now.node != "" && !mirror {
-		now.refs = podrefs.OfPod(pod)
+	if _, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; placed && !mirror {
+		for _, ref := range podrefs.OfPod(pod) {
+			now.refs = append(now.refs, unique.Make(ref))
+		}
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -60,10 +66,10 @@ func (g *nodeGraph) setPod(k key, pod *corev1.Pod, _ bool) {
 	for _, ref := range now.refs {
 		g.needs[need{now.node, ref}]++
 	}
-	if now.node == "" {
-		delete(g.pods, k)
-	} else {
+	if placed {
 		g.pods[k] = now
+	} else {
+		delete(g.pods, k)
 	}
 }
 
@@ -83,7 +89,7 @@ func (g *nodeGraph) setVolume(k key, volume *corev1.PersistentVolume, _ bool) {
 func (g *nodeGraph) reaches(node string, ref podrefs.Ref) bool {
 	g.mu.RLock()
 	defer g.mu.RUnlock()
-	return g.needs[need{node, ref}] > 0 || ref.Resource == "pods" && g.pods[key{ref.Namespace, ref.Name}].node == node
+	return g.needs[needOf(node, ref)] > 0 || ref.Resource == "pods" && g.pods[key{ref.Namespace, ref.Name}].node == unique.Make(node)
 }
 
 // reachesByVolume reports whether ref is the volume behind a claim of the node's pods, or one of its Secrets.
@@ -92,10 +98,10 @@ func (g *nodeGraph) reachesByVolume(node string, ref podrefs.Ref) bool {
 	defer g.mu.RUnlock()
 	switch ref.Resource {
 	case "persistentvolumes":
-		return g.needs[need{node, g.volumes[ref.Name].claim}] > 0
+		return g.needs[needOf(node, g.volumes[ref.Name].claim)] > 0
 	case podrefs.Secrets:
 		for _, volume := range g.volumes {
-			if slices.Contains(volume.secrets, ref) && g.needs[need{node, volume.claim}] > 0 {
+			if slices.Contains(volume.secrets, ref) && g.needs[needOf(node, volume.claim)] > 0 {
 				return true
 			}
 		}

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"reflect"
 
+	"k8s.io/apimachinery/pkg/api/resource"
+
 	"kermo.dev/apiserver/internal/apischema"
 )
 
@@ -95,16 +97,27 @@ func equalEntries(elem *apischema.Shape, a, b reflect.Value) bool {
 // equalOpaque compares values with an encoding of their own, where different
 // Go values can mean the same: times within one second, quantities, raw JSON.
 func equalOpaque(a, b reflect.Value) bool {
-	x, y := a.Interface(), b.Interface()
-	return reflect.DeepEqual(x, y) || reflect.DeepEqual(asJSON(x), asJSON(y))
+	if x, ok := reflect.TypeAssert[resource.Quantity](a); ok {
+		y, _ := reflect.TypeAssert[resource.Quantity](b)
+		return x.String() == y.String()
+	}
+	if reflect.DeepEqual(a.Interface(), b.Interface()) {
+		return true
+	}
+	x, errX := json.Marshal(a.Interface())
+	y, errY := json.Marshal(b.Interface())
+	if errX != nil || errY != nil {
+		return false
+	}
+	const ambiguous = `{\` // only the order of keys and escapes let two compact texts mean the same
+	if !bytes.ContainsAny(x, ambiguous) && !bytes.ContainsAny(y, ambiguous) {
+		return bytes.Equal(x, y)
+	}
+	return reflect.DeepEqual(parsed(x), parsed(y))
 }
 
-// asJSON returns an error as the value, so that it compares unequal to any JSON.
-func asJSON(value any) (decoded any) {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
+// parsed returns an error as the value, so that it compares unequal to any JSON.
+func parsed(data []byte) (decoded any) {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
 	if err := decoder.Decode(&decoded); err != nil {

@@ -122,9 +122,10 @@ func (w *write) commit(key string, current *watchcache.Entry, s step) (done resu
 
 	done = result{entry: draft, created: current == nil, removed: s.remove}
 	revision := revisionOf(current)
+	var expected *watchcache.Expectation
 	if !w.DryRun {
-		written, err := w.swap(draft, stored, revision, s.remove)
-		if err != nil {
+		var written int64
+		if written, expected, err = w.swap(draft, stored, revision, s.remove); err != nil {
 			return result{}, err
 		}
 		if !s.keepRevision {
@@ -135,7 +136,9 @@ func (w *write) commit(key string, current *watchcache.Entry, s step) (done resu
 			w.kind.AfterDelete(&w.Call, s.old)
 		}
 	}
-	if revision > 0 {
+	if expected != nil {
+		done.entry, err = expected.At(revision)
+	} else if revision > 0 {
 		done.entry, err = objects.Restamp(draft, revision)
 	}
 	return done, err
@@ -187,30 +190,29 @@ func (w *write) unchanged(current, draft *watchcache.Entry, s step) (bool, error
 	return err == nil && bytes.Equal(stamped.Wire, current.Wire), err
 }
 
-// swap writes to etcd, and returns the new revision or a *lostRace.
-func (w *write) swap(draft *watchcache.Entry, stored Object, expected int64, remove bool) (int64, error) {
+// swap writes to etcd in place of the revision old, and returns the new one or a *lostRace. A removal has no expectation.
+func (w *write) swap(draft *watchcache.Entry, stored Object, old int64, remove bool) (_ int64, expected *watchcache.Expectation, err error) {
 	objects := w.kind.collection
 	var outcome store.Result
-	var err error
 	if remove {
-		outcome, err = objects.Store.Delete(w.Context, objects.Prefix+draft.Key, expected)
+		outcome, err = objects.Store.Delete(w.Context, objects.Prefix+draft.Key, old)
 	} else {
 		var value []byte
 		if value, err = objects.seal(w.Context, draft, stored); err != nil {
-			return 0, err
+			return 0, nil, err
 		}
-		cancel := objects.Expect(value, draft, stored)
-		outcome, err = objects.Store.Put(w.Context, objects.Prefix+draft.Key, value, expected, objects.kind.TTL)
+		expected = objects.Expect(value, draft, stored)
+		outcome, err = objects.Store.Put(w.Context, objects.Prefix+draft.Key, value, old, objects.kind.TTL)
 		if !outcome.Committed {
-			cancel()
+			expected.Cancel()
 		}
 	}
 	switch {
 	case err != nil:
 		w.etcdFailed = true
-		return 0, err
+		return 0, nil, err
 	case !outcome.Committed:
-		return 0, &lostRace{current: outcome.Current}
+		return 0, nil, &lostRace{current: outcome.Current}
 	}
-	return outcome.Revision, nil
+	return outcome.Revision, expected, nil
 }

@@ -63,6 +63,7 @@ func (s *Server) Serve(ctx context.Context, handler http.Handler, known func(*re
 			MaxReadFrameSize:              256 << 10,
 			MaxReceiveBufferPerStream:     256 << 10,
 			MaxReceiveBufferPerConnection: 4<<20 - 1,
+			MaxEncoderHeaderTableSize:     1 << 10, // holds the headers that repeat; more would fill with dates and lengths
 			// A peer that has gone silent, or reads nothing, gives up its watches.
 			SendPingTimeout:  time.Minute,
 			WriteByteTimeout: time.Minute,

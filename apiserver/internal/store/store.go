@@ -118,7 +118,9 @@ func (s *Store) Put(ctx context.Context, key string, value []byte, expected int6
 	if err != nil {
 		return Result{}, readError(err)
 	}
-	result, err := s.swap(ctx, key, expected, clientv3.OpPut(s.prefix+key, string(value), clientv3.WithLease(lease)))
+	put := clientv3.OpPut(s.prefix+key, "", clientv3.WithLease(lease))
+	put.WithValueBytes(value) // as a string it would be copied twice
+	result, err := s.swap(ctx, key, expected, put)
 	if err != nil {
 		s.forgetLease(ttl) // it may be gone, as after a restore
 	}

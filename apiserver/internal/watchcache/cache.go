@@ -45,7 +45,7 @@ type Cache struct {
 	feedMu    sync.Mutex
 	observers []Observer
 	partial   *tree    // as far as the first load has come, while none has succeeded
-	expected  sync.Map // key to *expectation
+	expected  sync.Map // key to *Expectation
 	feed      atomic.Pointer[store.Watch]
 
 	mu       sync.RWMutex
