@@ -30,7 +30,8 @@ const (
 	appReplicas  = 15
 	appsTogether = 100 // in one namespace
 	stepLimit    = 10 * time.Minute
-	spareMemory  = 3e9 // a side that leaves the machine less is stopped
+	restWindow   = 3 * leasePeriod // at full size the apiserver collects garbage about once in this time
+	spareMemory  = 3e9             // a side that leaves the machine less is stopped
 )
 
 // TestScale grows one cluster by tenths to 5,000 nodes, 150,000 pods and 10,000 Services, and then kills its
@@ -238,12 +239,12 @@ func (g *growth) grow(t *testing.T) (s step, err error) {
 	time.Sleep(leasePeriod / 2)
 	_, _, _ = g.calls.take()
 	span, after := time.Since(began), g.cpu(t)
-	time.Sleep(leasePeriod)
+	time.Sleep(restWindow)
 	if err := g.await(t, func() error { return nil }); err != nil {
 		return s, err
 	}
 	for i, rested := range g.cpu(t) {
-		rate := (rested - after[i]) / leasePeriod.Seconds()
+		rate := (rested - after[i]) / restWindow.Seconds()
 		s.atRest = append(s.atRest, rate)
 		s.perPod = append(s.perPod, (after[i]-before[i]-rate*span.Seconds())/float64((g.apps-from)*appReplicas))
 		s.memory = append(s.memory, memory(t, g.daemons[i].PID()))
