@@ -225,8 +225,14 @@ func (g guest) limitsAndResize() {
 	equal(g, "the pods' units that are left", g.sh("systemctl list-units --all --no-legend 'kubepods*pod*' 'cri-containerd*'"), "")
 }
 
+// outOfMemory has several tries, since the runtime misses only some of the kills under systemd.
 func (g guest) outOfMemory() {
-	name := "hog-" + g.driver
+	for i := range 4 {
+		g.killHog(fmt.Sprint("hog-", g.driver, "-", i))
+	}
+}
+
+func (g guest) killHog(name string) {
 	g.create(name, `{hostNetwork: true, restartPolicy: Never, containers: [{args: [hold, -memory=100], resources: {limits: {memory: 48Mi}}}]}`)
 	end := first(g.await(name, "fails", inPhase(corev1.PodFailed))).State.Terminated
 	equal(g, "the end", fmt.Sprint(end.Reason, " ", end.ExitCode), "OOMKilled 137")

@@ -2,6 +2,7 @@ package cgroup
 
 import (
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -60,6 +61,25 @@ func (t *Tree) ContainerDetail(pod *corev1.Pod, id string) (Detail, bool) {
 		d.ThrottledNanos, d.Cache, d.Swap = after(cpu, "throttled_time"), after(memory, "total_cache"), after(memory, "total_swap")
 	}
 	return d, true
+}
+
+// PastOOMKills counts the processes that the kernel killed for lack of memory in those of a pod's containers
+// whose cgroups have gone. Only cgroup v2 keeps that count.
+func (t *Tree) PastOOMKills(pod *corev1.Pod) uint64 {
+	path := t.Path(pod)
+	if !t.fs.v2 || path == "" {
+		return 0
+	}
+	dir := filepath.Join(t.fs.dir("memory"), path)
+	kills := func(child string) uint64 { return after(words(filepath.Join(dir, child, "memory.events")), "oom_kill") }
+	past := kills("")
+	children, _ := os.ReadDir(dir) // a cgroup that has gone has counted nothing
+	for _, child := range children {
+		if child.IsDir() {
+			past -= min(past, kills(child.Name()))
+		}
+	}
+	return past
 }
 
 // after returns the number after key, or with no key the first.

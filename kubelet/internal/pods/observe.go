@@ -24,12 +24,20 @@ func (w *worker) observe(ctx context.Context) error {
 		return err
 	}
 	ids := map[string]bool{}
+	var ended []*cri.Container
 	for _, c := range seen.Containers {
 		ids[c.ID] = true
 		if c.State == cri.Exited && !slices.Contains(w.seen.Containers, c) {
 			parts := slices.DeleteFunc([]string{c.Message, lastWords(ctx, c)}, func(s string) bool { return s == "" })
 			c.Message = strings.Join(parts, ": ") // nobody else has c yet
+			ended = append(ended, c)
 		}
+	}
+	if len(ended) > 0 {
+		kills := w.m.Cgroups.PastOOMKills(w.pod)
+		watched := len(w.seen.Sandboxes) > 0 // or else the count is from before this kubelet
+		nameOOMKills(ended, watched && kills > w.oomKills, &w.status)
+		w.oomKills = kills
 	}
 	for _, s := range seen.Sandboxes {
 		ids[s.ID] = true
@@ -63,7 +71,7 @@ func lastWords(ctx context.Context, c *cri.Container) string {
 func (w *worker) announce(before *corev1.PodStatus) {
 	oomKilled := func(s corev1.ContainerStatus) string {
 		for _, end := range []*corev1.ContainerStateTerminated{s.State.Terminated, s.LastTerminationState.Terminated} {
-			if end != nil && end.Reason == "OOMKilled" {
+			if end != nil && end.Reason == reasonOOMKilled {
 				return end.ContainerID
 			}
 		}
@@ -79,7 +87,7 @@ func (w *worker) announce(before *corev1.PodStatus) {
 			if limit := spec.Resources.Limits.Memory(); !limit.IsZero() {
 				cause = "its memory limit is " + limit.String()
 			}
-			w.m.Events.Container(w.pod, spec.Name).Warn("OOMKilled", "The kernel killed container %s for lack of memory: %s", spec.Name, cause)
+			w.m.Events.Container(w.pod, spec.Name).Warn(reasonOOMKilled, "The kernel killed container %s for lack of memory: %s", spec.Name, cause)
 		}
 		if backingOff(now) && (!backingOff(old) || old.ContainerID != now.ContainerID) {
 			w.m.Events.Container(w.pod, spec.Name).Warn("BackOff", "Container %s keeps exiting; waiting before the next restart", spec.Name)

@@ -45,6 +45,7 @@ type worker struct {
 	life     lifecycle
 	volumes  volumeState
 	limits   *cgroup.Limits // of the pod's cgroup, once we have set them
+	oomKills uint64         // in the pod, when a container last ended
 
 	running  *step // the step under way
 	cancel   context.CancelFunc
