@@ -33,9 +33,9 @@ func (w *worker) observe(ctx context.Context) error {
 			ended = append(ended, c)
 		}
 	}
-	if len(ended) > 0 {
+	// What the first look counts is from before this kubelet.
+	if watched := len(w.seen.Sandboxes) > 0; len(ended) > 0 || !watched {
 		kills := w.m.Cgroups.PastOOMKills(w.pod)
-		watched := len(w.seen.Sandboxes) > 0 // or else the count is from before this kubelet
 		nameOOMKills(ended, watched && kills > w.oomKills, &w.status)
 		w.oomKills = kills
 	}
